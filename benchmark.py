@@ -1,0 +1,8 @@
+"""Run `python benchmark.py --help`. Installed, the same command is `tta-benchmark`."""
+
+import sys
+
+from tta_plugins.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,14 @@
+# CIFAR-10-C with the CLESP paper's five members. Unless a method's file says otherwise: Adam at 1e-3.
+SETTING: continual
+MODEL:
+  MEMBERS:
+    - cifar:resnet20
+    - cifar:vgg11_bn
+    - cifar:mobilenetv2_x0_5
+    - cifar:shufflenetv2_x0_5
+    - cifar:repvgg_a0
+CORRUPTION:
+  DATASET: cifar10c
+  SEVERITY: [5]
+TEST:
+  BATCH_SIZE: 200

@@ -1,0 +1,8 @@
+_BASE_: base.yaml
+MODEL:
+  ADAPTATION: eata
+EATA:
+  D_MARGIN: 0.4
+  FISHER_ALPHA: 1
+SOURCE:
+  NUM_SAMPLES: 2000

@@ -1,0 +1,7 @@
+# ETA: EATA without its Fisher penalty, so without source data.
+_BASE_: base.yaml
+MODEL:
+  ADAPTATION: eata
+EATA:
+  D_MARGIN: 0.05
+  FISHER_ALPHA: 0

@@ -1,0 +1,7 @@
+_BASE_: base.yaml
+MODEL:
+  ADAPTATION: memo
+  EPISODIC: True
+TEST:
+  BATCH_SIZE: 1
+  N_AUGMENTATIONS: 64

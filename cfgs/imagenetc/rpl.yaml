@@ -1,0 +1,5 @@
+_BASE_: base.yaml
+MODEL:
+  ADAPTATION: rpl
+OPTIM:
+  LR: 5e-4

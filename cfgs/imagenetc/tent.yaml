@@ -1,0 +1,3 @@
+_BASE_: base.yaml
+MODEL:
+  ADAPTATION: tent

@@ -1,0 +1,48 @@
+"""CLESP and a benchmark for test-time adaptation. The names in `__all__` are the public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tta_plugins.errors import UserError
+    from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod
+    from tta_plugins.methods.clesp import CLESP
+    from tta_plugins.methods.clesp_plus import CLESPPlus
+    from tta_plugins.methods.parts.norm_tuning import NormTuning
+    from tta_plugins.methods.parts.optimizer import Optim
+    from tta_plugins.options import Option
+    from tta_plugins.testing import check_method
+
+__version__ = "0.1.0"
+__all__ = [
+    "CLESP",
+    "CLESPPlus",
+    "EnsembleMethod",
+    "Method",
+    "ModelMethod",
+    "NormTuning",
+    "Optim",
+    "Option",
+    "UserError",
+    "check_method",
+]
+
+# Imported on first use, so that `--help` and `report` never load torch.
+_HOMES = {
+    "CLESP": "methods.clesp",
+    "CLESPPlus": "methods.clesp_plus",
+    "EnsembleMethod": "methods.base",
+    "Method": "methods.base",
+    "ModelMethod": "methods.base",
+    "NormTuning": "methods.parts.norm_tuning",
+    "Optim": "methods.parts.optimizer",
+    "Option": "options",
+    "UserError": "errors",
+    "check_method": "testing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tta_plugins' has no attribute '{name}'")
+    return getattr(import_module(f"tta_plugins.{_HOMES[name]}"), name)

@@ -1,0 +1,55 @@
+"""From a config and its members to a method that is ready to run."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from tta_plugins.config.keys import OPTIM_FIELDS
+from tta_plugins.config.loading import Config
+from tta_plugins.errors import UserError
+from tta_plugins.methods.base import EnsembleMethod, Method
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.methods.per_member import PerMember
+from tta_plugins.methods.replay import Replay
+from tta_plugins.methods.schedule import Schedule
+from tta_plugins.methods.with_views import PerMemberWithViews
+from tta_plugins.models.member import Member
+from tta_plugins.registry import argument_defaults
+
+
+def as_ensemble(
+    method: Any, members: Sequence[Any], arguments: dict[str, Any], offered: dict[str, Any], add_views: bool = False
+) -> EnsembleMethod:
+    """Of the `offered` arguments, a constructor gets those that it names."""
+    arguments = arguments | {name: value for name, value in offered.items() if name in argument_defaults(method)}
+    if issubclass(method, EnsembleMethod):
+        return method(members, **arguments)
+    methods: list[Method] = []
+    for member in members:
+        try:
+            methods.append(method(member, **arguments))
+        except UserError as error:
+            raise UserError(f"{method.__name__} on {getattr(member, 'name', 'a member')}: {error}") from error
+    return (PerMemberWithViews if add_views else PerMember)(methods)
+
+
+def build_schedule(config: Config, members: Sequence[Member], classes: int, source: Iterable[Tensor] = ()) -> Schedule:
+    cfg = config.cfg
+    optim = Optim(**{field: config.values[key] for key, field in OPTIM_FIELDS.items()})
+    offered = {"optim": optim, "source": source, "num_classes": classes}
+    method = as_ensemble(config.method, members, config.method_arguments(), offered, cfg.MODEL.ADD_VIEWS)
+    device = members[0].mean.device
+    schedule = Schedule(
+        method.to(device),
+        steps=cfg.OPTIM.STEPS,
+        reset_each_batch=cfg.MODEL.EPISODIC,
+        reset_after=cfg.MODEL.RESET_AFTER_NUM_UPDATES,
+        window=cfg.TEST.WINDOW_LENGTH,
+        mixed_precision=cfg.MIXED_PRECISION,
+    )
+    if cfg.SPEED.CUDA_GRAPH:
+        if device.type != "cuda":
+            raise UserError(f"SPEED.CUDA_GRAPH needs a CUDA device, and this run is on {device.type}.")
+        schedule.step = Replay(method, max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH))
+    return schedule

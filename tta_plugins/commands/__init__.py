@@ -1,0 +1,1 @@
+"""One module per command, each with a `main` that takes the parsed arguments."""

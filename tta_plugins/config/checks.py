@@ -1,0 +1,58 @@
+"""Rules that span several keys."""
+
+import math
+import re
+from typing import Any
+
+from tta_plugins import catalogue
+from tta_plugins.errors import UserError, choose
+
+
+def settle_domains(values: dict[str, Any]) -> list[str]:
+    facts = catalogue.DATASETS[values["CORRUPTION.DATASET"]]
+    names = values["CORRUPTION.TYPE"] or list(facts.standard)
+    if facts.standard:  # Marsden and Döbler call the clean set `none`
+        known = (*facts.standard, *facts.extra, catalogue.CLEAN)
+        names = [choose("corruption", re.sub("(?i)^none$", catalogue.CLEAN, name), known) for name in names]
+    return names
+
+
+def _check_stream(values: dict[str, Any]) -> None:
+    facts, setting = catalogue.DATASETS[values["CORRUPTION.DATASET"]], values["SETTING"]
+    count = values["CORRUPTION.NUM_EX"]
+    if count == 0:
+        raise UserError("CORRUPTION.NUM_EX must be at least 1, or -1 for all images.")
+    if 0 < facts.images < count:
+        raise UserError(f"CORRUPTION.NUM_EX is {count}, but {facts.title} has {facts.images} images per domain.")
+    if facts.images and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
+        raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for CORRUPTION.DATASET folder only.")
+    if "gradual" in setting and not facts.images:
+        raise UserError("SETTING gradual needs severities, and a folder of images has none.")
+    if "mixed" in setting and len(set(values["CORRUPTION.TYPE"])) < len(values["CORRUPTION.TYPE"]):
+        raise UserError("CORRUPTION.TYPE names a corruption twice, which a mixed stream cannot tell apart.")
+    if values["TEST.DELTA_DIRICHLET"] and "correlated" not in setting:
+        raise UserError(f"TEST.DELTA_DIRICHLET needs a correlated SETTING, not {setting}.")
+    if values["TEST.WINDOW_LENGTH"] > 1 and (values["TEST.BATCH_SIZE"] > 1 or values["MODEL.EPISODIC"]):
+        raise UserError("TEST.WINDOW_LENGTH needs TEST.BATCH_SIZE 1, and MODEL.EPISODIC off.")
+    if values["PEER"] in ("tent", "cotta") and setting not in ("continual", "reset_each_shift"):
+        raise UserError(f"PEER {values['PEER']} has no SETTING {setting}.")
+
+
+def _check_offline(values: dict[str, Any]) -> None:
+    split = values["OFFLINE.SPLIT"]
+    if len(split) != 3 or not math.isclose(sum(split), 100) or not (split[0] and split[2]):
+        raise UserError(f"OFFLINE.SPLIT is [tuning, validation, evaluation] in percent, adding up to 100; not {split}.")
+    if values["OFFLINE.STOP"] in ("accuracy", "loss") and not split[1]:
+        raise UserError(f"OFFLINE.STOP {values['OFFLINE.STOP']} needs a validation share in OFFLINE.SPLIT.")
+    if values["CORRUPTION.ROUNDS"] > 1 or values["MODEL.EPISODIC"]:
+        raise UserError("SETTING offline takes OFFLINE.EPOCHS, and neither CORRUPTION.ROUNDS nor MODEL.EPISODIC.")
+
+
+def check_together(values: dict[str, Any]) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", values["DEVICE"]):
+        raise UserError(f"DEVICE must be auto, cpu, cuda, cuda:N or mps, not '{values['DEVICE']}'.")
+    if values["MODEL.CKPT_PATH"] and not values["MODEL.ARCH"]:
+        raise UserError("MODEL.CKPT_PATH goes with MODEL.ARCH. In MODEL.MEMBERS, give each member its CHECKPOINT.")
+    _check_stream(values)
+    if values["SETTING"] == "offline":
+        _check_offline(values)

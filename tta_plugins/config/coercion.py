@@ -1,0 +1,71 @@
+"""Text, as typed, to the type of a key's default."""
+
+import math
+from typing import Any
+
+from tta_plugins.config.keys import Key
+from tta_plugins.config.reading import parse_yaml
+from tta_plugins.errors import UserError, choose
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_NOTHING = ("", "null", "none")
+
+
+def _scalar(name: str, value: Any, kind: type) -> Any:
+    if isinstance(value, list | dict):
+        raise UserError(f"{name} takes a single value, not {value}.")
+    text = str(value).strip()
+    if kind is str:
+        return text
+    if kind is bool:
+        if text.lower() not in _BOOLEANS:
+            raise UserError(f"{name} must be true or false, not '{text}'.")
+        return _BOOLEANS[text.lower()]
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise UserError(f"{name} must be a {'whole' if kind is int else 'finite'} number, not '{text}'.")
+    return kind(number)
+
+
+def _items(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str):
+        text = value.strip()
+        inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
+        return parse_yaml(f"[{inner}]", name)
+    return value if isinstance(value, list) else [value]
+
+
+def _member(value: Any) -> str | dict[str, Any]:
+    if not isinstance(value, dict):
+        return _scalar("An item of MODEL.MEMBERS", value, str)
+    member: dict[str, Any] = {}
+    for typed, entry in value.items():
+        field = choose("member key", typed, ("ARCH", "CHECKPOINT", "MEAN", "STD"))
+        if field in ("MEAN", "STD"):
+            member[field] = [_scalar(field, number, float) for number in _items(field, entry)]
+            if len(member[field]) not in (1, 3) or (field == "STD" and min(member[field]) <= 0):
+                raise UserError(f"A member's MEAN and STD take one number or three, and STD is above 0: not {entry}.")
+        else:
+            member[field] = _scalar(field, entry, str)
+    if "ARCH" not in member or ("MEAN" in member) != ("STD" in member):
+        raise UserError(f"A member needs ARCH, and MEAN and STD together or not at all: {value}.")
+    return member
+
+
+def coerce(name: str, value: Any, key: Key) -> Any:
+    if key.item is dict:
+        return [_member(item) for item in _items(name, value)]
+    if key.item:
+        items = [key.option.check(_scalar(name, item, key.item), name) for item in _items(name, value)]
+        if not items and name != "CORRUPTION.CLASSES":
+            raise UserError(f"{name} is empty.")
+        return items
+    scalar = _scalar(name, value, type(key.default))
+    if isinstance(scalar, str) and scalar.lower() in _NOTHING and name != "DESC" and not key.option.choices:
+        if key.default:
+            raise UserError(f"{name} has no value.")
+        return ""
+    return key.option.check(scalar, name)

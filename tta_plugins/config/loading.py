@@ -1,0 +1,121 @@
+"""From a file and overrides to a checked, frozen yacs config."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from yacs.config import CfgNode
+
+from tta_plugins import catalogue, registry
+from tta_plugins.config import checks, keys, peers
+from tta_plugins.config.coercion import coerce
+from tta_plugins.config.reading import Layer, find_config, nest, read_layers
+from tta_plugins.errors import UserError, unknown
+from tta_plugins.methods.base import EnsembleMethod, Method
+from tta_plugins.options import Option
+
+
+@dataclass(frozen=True)
+class Config:
+    """`values` holds, by dotted name, the keys that this run reads; `cfg` is the same as a yacs node."""
+
+    values: dict[str, Any]
+    cfg: CfgNode
+    method: type[Method]
+    notes: tuple[str, ...]  # for the log
+
+    def to_yaml(self) -> str:
+        filled = {key: value for key, value in self.values.items() if value != []}
+        return yaml.safe_dump(nest(filled), allow_unicode=True, sort_keys=False)
+
+    def method_arguments(self) -> dict[str, Any]:
+        return {argument: self.values[option.key.upper()] for argument, option in self.method.options.items()}
+
+    def member_items(self) -> list[Any]:
+        model = self.cfg.MODEL
+        return [{"ARCH": model.ARCH, "CHECKPOINT": model.CKPT_PATH}] if model.ARCH else list(model.MEMBERS)
+
+
+def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
+    typed = {}
+    for written, value in layer.items():
+        name = peers.RENAMED.get(written, written)
+        if name in typed:
+            raise UserError(f"{name} is set twice, once in CoTTA's spelling.")
+        if name in known:
+            typed[name] = coerce(name, value, known[name])
+        elif name in peers.ONLY_AT_DEFAULT:
+            only = peers.ONLY_AT_DEFAULT[name]
+            if coerce(name, value, keys.Key(only, Option(name), None)) != only:
+                raise UserError(f"{name} {value} is not supported; only {only!r} is.")
+        elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
+            peers.refuse_other_methods(name)
+            same_ending = [key for key in known if key.endswith("." + name.rpartition(".")[2])]
+            raise unknown("key", name, known) if len(same_ending) != 1 else _misplaced(name, same_ending[0])
+    return typed
+
+
+def _misplaced(name: str, meant: str) -> UserError:
+    return UserError(f"Unknown key '{name}'. Did you mean '{meant}'?")
+
+
+def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, keys.Key]) -> Layer:
+    chosen: Layer = {}
+    for origin, layer in layers:
+        try:
+            typed = _typed(layer, known)
+        except UserError as error:
+            raise UserError(f"{origin}: {error}") from error
+        if typed.get("MODEL.MEMBERS"):  # the later of MEMBERS and ARCH decides
+            chosen.pop("MODEL.ARCH", None)
+        chosen |= typed
+    return chosen
+
+
+def _settle(chosen: Layer, defaults: Layer) -> Layer:
+    if "CORRUPTION.DATASET" in chosen:
+        chosen["CORRUPTION.DATASET"] = catalogue.dataset_name(chosen["CORRUPTION.DATASET"])
+    if "SETTING" in chosen:
+        chosen["SETTING"] = catalogue.setting_name(chosen["SETTING"])
+    values = defaults | peers.implied(defaults | chosen) | chosen
+    if not values["MODEL.MEMBERS"] and not values["MODEL.ARCH"]:
+        values["MODEL.ARCH"] = "Standard"  # the peers' default
+    if values["MODEL.ARCH"]:
+        values["MODEL.MEMBERS"] = []
+    values["DEVICE"] = values["DEVICE"].lower()
+    values["CORRUPTION.TYPE"] = checks.settle_domains(values)
+    checks.check_together(values)
+    return values
+
+
+def load_config(path: str | Path, *overrides: Layer) -> Config:
+    layers = [*read_layers(find_config(path)), *(("override", layer) for layer in overrides)]
+    names = [str(layer["MODEL.ADAPTATION"]).strip() for _, layer in layers if "MODEL.ADAPTATION" in layer]
+    name = registry.standard_name(names[-1] if names else "source")
+    method = registry.method_class(name)
+    own = keys.CORE | keys.method_keys(method)
+    known = own.copy()
+    for other in registry.working_methods()[0].values():
+        known |= {key: value for key, value in keys.method_keys(other).items() if key not in known}
+
+    chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
+    values = _settle(chosen, {key: value.default for key, value in known.items()} | keys.preferred_by(method))
+    in_use = {key: values[key] for key in own if values["SETTING"] == "offline" or not key.startswith("OFFLINE.")}
+    notes = [f"{key} has no effect on this run." for key in chosen if key not in in_use]
+    if "SETTING" not in chosen and "PEER" not in chosen:
+        notes.append(
+            "The config names no SETTING, so it is continual. For the protocol of a peer's own script, "
+            "add PEER tent (a reset at each corruption), PEER cotta or PEER marsden."
+        )
+    cfg = CfgNode(nest(in_use))
+    cfg.freeze()
+    config = Config(in_use, cfg, method, tuple(notes))
+    if issubclass(method, EnsembleMethod):
+        method.require_members(len(config.member_items()))
+        if cfg.MODEL.ADD_VIEWS:
+            raise UserError(f"MODEL.ADD_VIEWS is for methods that run per member, and {name} does not.")
+    if method.needs_source(config.method_arguments()) and cfg.SOURCE.NUM_SAMPLES < 1:
+        raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0, or EATA.FISHER_ALPHA 0 for ETA.")
+    return config

@@ -1,0 +1,46 @@
+"""What the keys of Tent's, CoTTA's and Marsden and Döbler's config files mean here."""
+
+from typing import Any
+
+from tta_plugins.errors import UserError
+
+RENAMED = {"OPTIM.MT": "M_TEACHER.MOMENTUM", "OPTIM.RST": "COTTA.RST", "OPTIM.AP": "COTTA.AP"}
+
+# Accepted at the peers' default, which asks for nothing that we don't do.
+ONLY_AT_DEFAULT = {
+    "BN.EPS": 1e-5,
+    "BN.MOM": 0.1,
+    "DEYO.OCCLUSION_SIZE": 112,
+    "DEYO.ROW_START": 56,
+    "DEYO.COLUMN_START": 56,
+    "LOG_DEST": "log.txt",
+    "LOG_TIME": "",
+    "MODEL.USE_CLIP": False,
+    "PRINT_EVERY": -1,
+    "SOURCE.NUM_WORKERS": 4,
+    "SOURCE.PERCENTAGE": 1.0,
+    "TEST.DEBUG": False,
+}
+_OTHER_METHODS = ("ADACONTRAST", "CLIP", "CMF", "CONTRAST", "GTTA", "LAME", "RMT", "SANTA", "TPT")
+
+
+def refuse_other_methods(key: str) -> None:
+    if key.partition(".")[0] in _OTHER_METHODS:
+        raise UserError(f"{key} belongs to a method of Marsden and Döbler's framework that is not implemented here.")
+
+
+def implied(values: dict[str, Any]) -> dict[str, Any]:
+    """What the peers fix in their scripts and leave out of their files. A key that the user sets wins."""
+    defaults: dict[str, Any] = {}
+    imagenet = values["CORRUPTION.DATASET"] == "imagenetc"
+    if imagenet:
+        defaults |= {"CORRUPTION.NUM_EX": 5000, "COTTA.RST": 0.001, "COTTA.AP": 0.1, "COTTA.LOSS": "symmetric"}
+    if values["PEER"] == "tent":
+        defaults["SETTING"] = "reset_each_shift"
+    if values["PEER"] == "marsden":
+        defaults["TEST.SHUFFLE"] = True
+        if values["CORRUPTION.NUM_EX"] != -1:
+            defaults["CORRUPTION.SUBSET"] = "random"
+        elif imagenet and "correlated" in values["SETTING"]:
+            defaults["CORRUPTION.NUM_EX"] = -1
+    return defaults

@@ -1,0 +1,89 @@
+"""Batches of floats, made one at a time from bytes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from tta_plugins.data.images import FileImages, Images
+from tta_plugins.errors import UserError
+
+_WORTH_WORKERS = 256  # images; starting processes costs more than reading fewer
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Sample i is image `indices[i]` of `sources[domains[i]]`."""
+
+    sources: Sequence[Images]
+    domains: np.ndarray
+    indices: np.ndarray
+
+    @classmethod
+    def of(cls, images: Images, indices: np.ndarray) -> "Samples":
+        return cls([images], np.zeros(len(indices), dtype=np.int64), indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def labels(self) -> np.ndarray:
+        labels = np.empty(len(self), dtype=np.int64)
+        for number, source in enumerate(self.sources):
+            labels[self.domains == number] = source.labels[self.indices[self.domains == number]]
+        return labels
+
+    def take(self, positions: np.ndarray) -> "Samples":
+        return Samples(self.sources, self.domains[positions], self.indices[positions])
+
+
+class _ByteBatches(Dataset):
+    def __init__(self, samples: Samples, size: int) -> None:
+        self.samples, self.size = samples, size
+        self.loaded = [source.load(int(samples.indices.max()) + 1) for source in samples.sources]
+        self.shape = samples.sources[samples.domains[0]][samples.indices[0]].shape
+
+    def __len__(self) -> int:
+        return -(-len(self.samples) // self.size)
+
+    def _image(self, domain: int, index: int) -> np.ndarray:
+        source = self.loaded[domain]
+        image = source[index]
+        if image.shape != self.shape:
+            raise UserError(f"{source.root / source.names[index]} has the shape {image.shape}, not {self.shape}.")
+        return image
+
+    def __getitem__(self, number: int) -> Any:
+        rows = slice(number * self.size, (number + 1) * self.size)
+        try:
+            pairs = zip(self.samples.domains[rows], self.samples.indices[rows], strict=True)
+            return torch.from_numpy(np.stack([self._image(*pair) for pair in pairs]))
+        except UserError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Can be iterated again and again."""
+
+    samples: Samples
+    size: int
+    device: torch.device
+    workers: int = 0
+
+    def __iter__(self) -> Iterator[Tensor]:
+        batches = _ByteBatches(self.samples, self.size)
+        loader: Any = map(batches.__getitem__, range(len(batches)))
+        if self.workers and isinstance(self.samples.sources[0], FileImages) and len(self.samples) >= _WORTH_WORKERS:
+            # With its own generator the loader leaves the method's random numbers alone.
+            workers = min(self.workers, os.cpu_count() or 1)
+            loader = DataLoader(batches, batch_size=None, num_workers=workers, generator=torch.Generator())
+        for batch in loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch.to(self.device).permute(0, 3, 1, 2) / 255

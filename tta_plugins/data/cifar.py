@@ -1,0 +1,71 @@
+"""CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich, 2019), and the clean sets (Krizhevsky, 2009)."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from torchvision import datasets
+
+from tta_plugins.data.dataset import Dataset
+from tta_plugins.data.downloads import Remote, download_folder
+from tta_plugins.data.images import ArrayImages, Images
+from tta_plugins.errors import UserError, first_line
+from tta_plugins.imports import robustbench
+
+ARCHIVES = {
+    10: Remote("https://zenodo.org/records/2535967/files/CIFAR-10-C.tar", "md5:56bf5dcef84df0e2308c6dcbcbbd8499"),
+    100: Remote("https://zenodo.org/records/3555552/files/CIFAR-100-C.tar", "md5:11f0ed0f1191edbf9fa23466ae6021d3"),
+}
+CLEAN_SETS = {10: datasets.CIFAR10, 100: datasets.CIFAR100}
+_FIRST_TEST_LABELS = {10: [3, 8, 8, 0, 6], 100: [49, 33, 72, 51, 71]}
+_PER_SEVERITY = 10_000
+
+
+def _mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """RobustBench's loader would serve a short file silently, with the wrong labels or severity."""
+    if not path.is_file():
+        raise UserError(f"{path} is missing. Add it, or remove the folder {path.parent} to download it again.")
+    try:
+        array = np.load(path, mmap_mode="r")
+    except (ValueError, EOFError, OSError) as error:
+        raise UserError(f"{path} is truncated or is not a NumPy array. Unpack or download it again.") from error
+    if array.shape != shape or array.dtype.kind not in "iu" or (len(shape) > 1 and array.dtype != np.uint8):
+        raise UserError(f"{path} holds {array.dtype} of shape {array.shape}; the data set has bytes of shape {shape}.")
+    return array
+
+
+class Cifar(Dataset):
+    def _judged(self, images: Images) -> Images:
+        self.official = images.labels[:5].tolist() == _FIRST_TEST_LABELS[self.classes] and (
+            self.official or not self._opened
+        )
+        return images
+
+    def corrupted(self, name: str, severity: int) -> Images:
+        folder = download_folder(ARCHIVES[self.classes], self.root / self.facts.title, f"{self.facts.title}.tar")
+        labels = _mapped(folder / "labels.npy", (5 * _PER_SEVERITY,))[:_PER_SEVERITY]
+        if labels.min() < 0 or labels.max() >= self.classes:
+            raise UserError(f"{folder / 'labels.npy'} has labels outside 0 to {self.classes - 1}.")
+        pixels = _mapped(folder / f"{name}.npy", (5 * _PER_SEVERITY, 32, 32, 3))
+        rows = slice((severity - 1) * _PER_SEVERITY, severity * _PER_SEVERITY)
+        return self._judged(ArrayImages(pixels[rows], labels, partial(self._load, name, severity)))
+
+    def _load(self, name: str, severity: int, count: int) -> np.ndarray:
+        loader = getattr(robustbench("data"), f"load_{self.facts.family}c")
+        floats, _ = loader(count, severity, str(self.root), False, [name])
+        return floats.mul_(255).round_().byte().permute(0, 2, 3, 1).numpy()
+
+    def _split(self, train: bool) -> Images:
+        kind = CLEAN_SETS[self.classes]
+        download_folder(Remote(kind.url, f"md5:{kind.tgz_md5}"), self.root / kind.base_folder, kind.filename)
+        try:
+            split = kind(self.root, train=train)
+        except RuntimeError as error:
+            raise UserError(f"{self.root / kind.base_folder} is damaged; remove it. {first_line(error)}") from error
+        return ArrayImages(split.data, split.targets)
+
+    def clean(self) -> Images:
+        return self._judged(self.class_folders(self.clean_dir) if self.clean_dir else self._split(train=False))
+
+    def source(self) -> Images:
+        return self.class_folders(self.clean_dir) if self.clean_dir else self._split(train=True)

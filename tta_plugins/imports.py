@@ -1,0 +1,58 @@
+"""Importing what is named at run time: users' code, and RobustBench."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+from tta_plugins.errors import UserError, first_line
+
+
+def import_object(reference: str) -> Any:
+    """Import `module:name`, looking in the working directory too."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return resolve_name(reference)
+    except (Exception, SystemExit) as error:  # importing runs the user's code, which can fail in any way
+        raise UserError(f"Cannot import '{reference}': {type(error).__name__}: {first_line(error)}") from error
+
+
+def _resource_filename(module: str, resource: str) -> str:
+    return str(Path(sys.modules[module].__file__ or "").parent / resource)
+
+
+@contextmanager
+def robustbench_requirements() -> Iterator[None]:
+    """Lend RobustBench two modules that it imports and that a fresh install lacks.
+
+    setuptools 82 dropped `pkg_resources`, and the `pyautoattack` it depends on does not answer to `autoattack`.
+    """
+    lent: dict[str, ModuleType] = {}
+    if find_spec("pkg_resources") is None:
+        lent["pkg_resources"] = ModuleType("pkg_resources")
+        vars(lent["pkg_resources"])["resource_filename"] = _resource_filename
+    if find_spec("autoattack") is None:
+        lent |= {name: import_module(f"py{name}") for name in ("autoattack", "autoattack.state")}
+    sys.modules.update(lent)
+    try:
+        yield
+    finally:
+        for name in lent:
+            del sys.modules[name]
+
+
+def robustbench(submodule: str) -> Any:
+    """Every import of RobustBench goes through here."""
+    if "robustbench" not in sys.modules:
+        with warnings.catch_warnings(), robustbench_requirements():
+            warnings.simplefilter("ignore")  # deprecations inside RobustBench and timm
+            import_module("robustbench")
+    return import_module(f"robustbench.{submodule}")

@@ -1,0 +1,129 @@
+"""A run's members and stream, loaded and checked before any adaptation."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from tta_plugins import machine
+from tta_plugins.catalogue import CLEAN
+from tta_plugins.config.loading import Config
+from tta_plugins.data.batches import Batches, Samples
+from tta_plugins.data.folder import domain_names
+from tta_plugins.data.opening import open_dataset
+from tta_plugins.errors import UserError
+from tta_plugins.files import fingerprint
+from tta_plugins.models.member import Member
+from tta_plugins.models.providers import load_member, parse_member
+from tta_plugins.protocols import streams
+from tta_plugins.protocols.ordering import order_stage
+from tta_plugins.protocols.splits import split_by_class
+
+_IMAGES_HASHED = 8  # per domain; enough to tell data sets apart without reading them
+
+
+def names_and_stages(config: Config) -> tuple[list[str], list[streams.Stage]]:
+    cfg = config.cfg
+    names = domain_names(cfg) if cfg.CORRUPTION.DATASET == "folder" else list(cfg.CORRUPTION.TYPE)
+    return names, streams.plan(cfg, names)
+
+
+def checked_members(config: Config, classes: int, probe: torch.Tensor) -> tuple[list[Member], int]:
+    """The members, on the device of the `probe` images, and their class count."""
+    cfg = config.cfg
+    members = [load_member(parse_member(item, cfg), cfg, classes).to(probe.device) for item in config.member_items()]
+    counts = [member.count_classes(probe) for member in members]
+    if len({*counts, classes or counts[0]}) > 1:
+        listed = ", ".join(f"{member.name} has {count}" for member, count in zip(members, counts, strict=True))
+        hint = " List them all in CORRUPTION.CLASSES." if cfg.CORRUPTION.DATASET == "folder" else ""
+        raise UserError(f"The class counts differ: {listed}." + (f" The data has {classes}.{hint}" if classes else ""))
+    if cfg.SPEED.CHANNELS_LAST in ("always", probe.device.type):
+        for member in members:
+            member.try_channels_last(probe)
+    return members, counts[0]
+
+
+class Inputs:
+    def __init__(self, config: Config) -> None:
+        self.config, self.cfg = config, config.cfg
+        cfg = self.cfg
+        self.device = machine.prepare(cfg)
+        self.specs = [parse_member(item, cfg) for item in config.member_items()]  # before any long download
+        self.names, self.stages = names_and_stages(config)
+        self.dataset = open_dataset(cfg, max(spec.side for spec in self.specs))
+        self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
+        for stage in self.stages:
+            self._check(self.samples(stage.domains))
+        self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
+        self.source = self._source() if config.method.needs_source(config.method_arguments()) else None
+        first = self.samples(self.stages[0].domains)
+        image = torch.tensor(first.sources[first.domains[0]][first.indices[0]], device=self.device)
+        probe = image.permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
+        self.members, self.classes = checked_members(config, self.dataset.classes, probe)
+
+    def samples(self, domains: tuple[tuple[str, int], ...]) -> Samples:
+        if domains not in self._samples:
+            sources = [self.dataset.domain(*domain) for domain in domains]
+            samples = Samples(sources, *order_stage([s.labels for s in sources], self.cfg, self.dataset.classes))
+            for number, source in enumerate(sources):
+                source.require(samples.indices[samples.domains == number])
+            self._samples[domains] = samples
+        return self._samples[domains]
+
+    def _check(self, samples: Samples) -> None:
+        labels = samples.labels
+        if self.cfg.SETTING == "offline":
+            split_by_class(labels, self.cfg.OFFLINE.SPLIT, self.cfg.RNG_SEED)
+        elif "correlated" not in self.cfg.SETTING and 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10:
+            message = "The images come class by class, which ruins batch statistics. Set TEST.SHUFFLE True."
+            warnings.warn(message, stacklevel=1)
+
+    def _source(self) -> Samples:
+        images, count = self.dataset.source(), self.cfg.SOURCE.NUM_SAMPLES
+        if count > len(images):
+            raise UserError(f"SOURCE.NUM_SAMPLES is {count}, but there are only {len(images)} clean images.")
+        first = len(images) - count
+        same_rows = self.cfg.CLEAN_DIR or self.cfg.CORRUPTION.DATASET == "imagenetc"
+        if same_rows and any(samples.indices.max() >= first for samples in self._samples.values()):
+            message = f"The method reads the last {count} clean images, whose corrupted versions the stream may hold."
+            warnings.warn(message, stacklevel=1)
+        return Samples.of(images, np.arange(first, len(images)))
+
+    def batches(self, samples: Samples, size: int) -> Batches:
+        return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS)
+
+    def _content(self) -> Iterator[bytes]:
+        for name, severity in sorted({domain for stage in self.stages for domain in stage.domains}):
+            images = self.dataset.domain(name, severity)
+            yield images.labels.tobytes()
+            yield from (images[index].tobytes() for index in range(min(_IMAGES_HASHED, self._least(images))))
+
+    def _least(self, images: Any) -> int:
+        return len(images) if self.cfg.CORRUPTION.NUM_EX == -1 else self.cfg.CORRUPTION.NUM_EX
+
+    def describe_stream(self) -> dict[str, Any]:
+        """`fingerprint` pins the exact samples and resets; runs that share a `design` differ by seed alone."""
+        cfg = self.cfg
+        content = fingerprint(*self._content())
+        design = {
+            "corruptions": self.names,
+            "severities": streams.severities(cfg),
+            "images": cfg.CORRUPTION.NUM_EX,
+            "subset": cfg.CORRUPTION.SUBSET,
+            "shuffle": cfg.TEST.SHUFFLE,
+            "shuffle_order": cfg.CORRUPTION.SHUFFLE_ORDER,
+            "rounds": cfg.CORRUPTION.ROUNDS,
+            "dirichlet": cfg.TEST.DELTA_DIRICHLET,
+            "nesting": cfg.PEER if cfg.PEER in ("tent", "cotta") and len(streams.severities(cfg)) > 1 else "marsden",
+            "split": list(cfg.OFFLINE.SPLIT) if cfg.SETTING == "offline" else None,
+            "data": content,
+        }
+        samples = [self.samples(stage.domains) for stage in self.stages]
+        if all(len(part) == sum(map(len, part.sources)) for part in samples):
+            design["images"] = -1  # NUM_EX 10000 and -1 are one stream on CIFAR
+        order = [array.astype(np.int64).tobytes() for part in samples for array in (part.domains, part.indices)]
+        exact = fingerprint(content, [asdict(stage) for stage in self.stages], design["split"], *order)
+        return {"fingerprint": exact, "official_data": self.dataset.official, "design": design}

@@ -1,0 +1,145 @@
+"""What every method is: a module that predicts a batch, then learns from it."""
+
+import inspect
+from abc import ABCMeta, abstractmethod
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.catalogue import RULES
+from tta_plugins.errors import NonFiniteError, UserError, choose
+from tta_plugins.methods.parts import voting
+from tta_plugins.methods.parts.optimizer import Optimizer
+from tta_plugins.options import Option
+
+
+class _Constructed(ABCMeta):
+    """Checks a method's arguments before its constructor, and remembers its state after it."""
+
+    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
+        for name, option in cls.options.items():
+            if name in bound.arguments:
+                bound.arguments[name] = option.check(bound.arguments[name], name)
+        method = super().__call__(*bound.args[1:], **bound.kwargs)
+        method.eval()
+        method._remember_start()
+        return method
+
+
+def _snapshot(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return deepcopy(value)
+    # An optimizer starts as zeros, twice the size of the model: these need no memory.
+    return value.clone() if value.any() else value.new_zeros(()).expand(value.shape)
+
+
+class Method(nn.Module, metaclass=_Constructed):
+    """Subclass `ModelMethod` or `EnsembleMethod`.
+
+    All that changes while a method runs must be in its `state_dict`: `reset` and resuming rest on that.
+    """
+
+    options: ClassVar[Mapping[str, Option]] = {}
+    """Constructor argument -> its config key. The argument's default is the key's default."""
+
+    @abstractmethod
+    def adapt(self, images: Tensor) -> Tensor:
+        """Predict logits for the batch, then learn from it. Gradients are enabled."""
+
+    @abstractmethod
+    def predict(self, images: Tensor) -> Tensor:
+        """Predict logits without changing any state. Gradients are disabled."""
+
+    @abstractmethod
+    def networks(self) -> list[nn.Module]:
+        """The adapted networks, one per member."""
+
+    @classmethod
+    def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
+        """Whether the constructor, given these options, takes clean batches as `source`."""
+        return False
+
+    def replayable(self, batch_size: int) -> bool:
+        """Whether `adapt` has fixed shapes, never waits for the device, and changes only tensors, in place."""
+        return False
+
+    def step(self, images: Tensor) -> Tensor:
+        """`adapt`, whatever the caller's gradient mode."""
+        with torch.inference_mode(False), torch.enable_grad():
+            return self.adapt(images.clone() if images.is_inference() else images).detach()
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.step(images)
+        self.check()
+        require_finite(logits)
+        return logits
+
+    def check(self) -> None:
+        """Raise or warn about the steps so far. Kept out of `adapt`, as it waits for the device."""
+        for child in self.children():
+            if isinstance(child, Method | Optimizer):
+                child.check()
+
+    def reset(self) -> None:
+        """Return to the state that the constructor left."""
+        self.load_state_dict(self._start)
+
+    def _remember_start(self) -> None:
+        self._start = {name: _snapshot(value) for name, value in self.state_dict().items()}
+
+    def train(self, mode: bool = True) -> Self:
+        """Members stay in eval mode, so dropout is always off."""
+        return super().train(False)
+
+
+def require_finite(logits: Tensor) -> None:
+    if not logits.isfinite().all():
+        raise NonFiniteError("The predictions became NaN or infinite. Check the weights, and try a lower OPTIM.LR.")
+
+
+class ModelMethod(Method):
+    """Adapts one network. Logits are (batch, classes)."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model.eval().requires_grad_(False)
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.model(images)
+
+    def networks(self) -> list[nn.Module]:
+        return [self.model]
+
+
+class EnsembleMethod(Method):
+    """Adapts several networks. `adapt` and `predict` give (members, batch, classes); a call combines the members."""
+
+    default_combine: ClassVar[str] = "mean_logit"
+    least_members: ClassVar[int] = 1
+
+    def __init__(self, members: Iterable[nn.Module], combine: str | None = None) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.combine = choose("combine", combine or self.default_combine, RULES)
+        self.require_members(len(self.members))
+
+    @classmethod
+    def require_members(cls, count: int) -> None:
+        if count < cls.least_members:
+            raise UserError(f"{cls.__name__} needs at least {cls.least_members} members (MODEL.MEMBERS), not {count}.")
+
+    def predict(self, images: Tensor) -> Tensor:
+        outputs = [member(images) for member in self.members]
+        if len({output.shape for output in outputs}) > 1:
+            raise UserError(f"The members have different class counts: {[output.shape[-1] for output in outputs]}.")
+        return torch.stack(outputs).float()
+
+    def networks(self) -> list[nn.Module]:
+        return list(self.members)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return voting.combine(super().forward(images), self.combine)

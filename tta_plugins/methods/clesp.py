@@ -1,0 +1,116 @@
+"""CLESP as published: for each sample, every member learns from the one most confident of the voted class."""
+
+import warnings
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.methods.base import EnsembleMethod
+from tta_plugins.methods.parts import class_mix, losses, voting
+from tta_plugins.methods.parts.averaging import RunningMean
+from tta_plugins.methods.parts.norm_layers import BatchNorm, batch_statistics, norm_parameters, use_statistics
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.options import Option
+
+# A hard label as logits: one-hot to float32 precision, yet finite in the reverse term of the symmetric loss.
+_HARD_LABEL_LOGIT = 30.0
+_SAMPLES_BEFORE_JUDGING = 8
+
+
+def _trained_parameters(members: nn.Module, which: str) -> list[nn.Parameter]:
+    if which == "norm":
+        return [parameter for member in members.children() for parameter in norm_parameters(member)]
+    layers = [layer for layer in members.modules() if which == "all" or not isinstance(layer, BatchNorm)]
+    return [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+
+
+class CLESP(EnsembleMethod):
+    """Adapts `members` in place. `guard` 0 switches off the one departure from the paper."""
+
+    options = {
+        "teacher": Option("CLESP.TEACHER", choices=("paper", "mean", "hard")),
+        "loss": Option("CLESP.LOSS", choices=tuple(losses.TO_TARGET)),
+        "detach": Option("CLESP.DETACH"),
+        "ties": Option("CLESP.TIES", choices=("discard", "keep")),
+        "batch_norm": Option("CLESP.BN", choices=("frozen", "batch")),
+        "trained": Option("CLESP.PARAMS", choices=("all_but_bn", "all", "norm")),
+        "loss_scale": Option("CLESP.LOSS_SCALE", above=0),
+        "guard": Option("CLESP.GUARD", low=0, high=1),
+    }
+    default_combine = "vote"
+    least_members = 2
+    learned_from: Tensor
+
+    def __init__(
+        self,
+        members: Iterable[nn.Module],
+        optim: Optim = Optim(),
+        *,
+        combine: str | None = None,
+        teacher: str = "paper",
+        loss: str = "cross_entropy",
+        detach: bool = True,
+        ties: str = "discard",
+        batch_norm: str = "frozen",
+        trained: str = "all_but_bn",
+        loss_scale: float = 5e-11,
+        guard: float = 0.95,
+    ) -> None:
+        super().__init__(members, combine)
+        self.members.requires_grad_(False)
+        use_statistics(self.members, batch_statistics if batch_norm == "batch" else None)
+        self.optimizer = optim(_trained_parameters(self.members, trained))
+        self.teacher, self.detach, self.ties, self.loss_scale, self.guard = teacher, detach, ties, loss_scale, guard
+        self.distance = losses.TO_TARGET[loss]
+        self.class_mix = RunningMean()
+        self.register_buffer("learned_from", self.optimizer.diverged.new_zeros((), dtype=torch.long))
+        self._movement_judged = False
+
+    def _target(self, logits: Tensor, election: voting.Election) -> Tensor:
+        if self.teacher == "hard":
+            voted = election.scores.argmax(1, keepdim=True)
+            return torch.zeros_like(election.scores).scatter_(1, voted, _HARD_LABEL_LOGIT)
+        logits = logits.detach() if self.detach else logits
+        if self.teacher == "mean":
+            return logits.log_softmax(2).logsumexp(0)
+        return voting.of_member(logits, election.teacher)
+
+    def loss(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Equation 2, summed over the samples that count, before scaling; and the number of those."""
+        election = voting.elect(logits)
+        counts = election.decided | (self.ties == "keep")
+        per_sample = self.distance(logits, self._target(logits, election)).mean(0)
+        return (per_sample * counts).sum(), counts.sum()
+
+    def _predictions_are_spread(self, logits: Tensor) -> Tensor:
+        mix = logits.detach().softmax(2).mean((0, 1))
+        mix = self.class_mix.update(mix, class_mix.batch_share(*logits.shape[1:]), class_mix.uniform_like(mix))
+        return class_mix.evenness(mix) >= self.guard
+
+    def adapt(self, images: Tensor) -> Tensor:
+        logits = self.predict(images)
+        loss, samples = self.loss(logits)
+        samples = samples * self._predictions_are_spread(logits)
+        self.optimizer.minimise(loss * self.loss_scale, when=samples > 0)
+        self.learned_from.add_(samples)
+        return logits
+
+    def replayable(self, batch_size: int) -> bool:
+        return True
+
+    @torch.no_grad()
+    def check(self) -> None:
+        super().check()
+        if self._movement_judged or self.learned_from < _SAMPLES_BEFORE_JUDGING:
+            return
+        self._movement_judged = True
+        pairs = [(now, self._start[name].to(now)) for name, now in self.named_parameters() if now.requires_grad]
+        largest_change = max((now - before).abs().max().item() for now, before in pairs)
+        typical = sum(now.float().abs().sum().item() for now, _ in pairs) / sum(now.numel() for now, _ in pairs)
+        if largest_change < typical * torch.finfo(torch.float32).eps:
+            warnings.warn(
+                f"CLESP's updates change no weight beyond rounding: a loss scale of {self.loss_scale:g} vanishes under "
+                "SGD or float16. Use Adam and float32 weights, or raise CLESP.LOSS_SCALE.",
+                stacklevel=2,
+            )

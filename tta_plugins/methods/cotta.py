@@ -1,0 +1,66 @@
+"""CoTTA: a mean teacher over augmented views, with stochastic restore (Wang et al., 2022, arXiv:2203.13591)."""
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.methods.base import ModelMethod
+from tta_plugins.methods.parts import losses
+from tta_plugins.methods.parts.augment import cotta_view
+from tta_plugins.methods.parts.averaging import frozen_copy, move_towards
+from tta_plugins.methods.parts.norm_layers import batch_statistics, use_statistics
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.options import Option
+
+VIEWS = Option("TEST.N_AUGMENTATIONS", low=1)
+
+
+def _weights_and_biases(model: nn.Module) -> list[nn.Parameter]:
+    return [value for name, value in model.named_parameters() if name.rpartition(".")[2] in ("weight", "bias")]
+
+
+class CoTTA(ModelMethod):
+    options = {
+        "teacher_momentum": Option("M_TEACHER.MOMENTUM", low=0, high=1),
+        "restore": Option("COTTA.RST", low=0, high=1),
+        "confidence": Option("COTTA.AP", low=0, high=1),
+        "loss": Option("COTTA.LOSS", choices=("cross_entropy", "symmetric")),
+        "views": VIEWS,
+    }
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optim: Optim = Optim(),
+        teacher_momentum: float = 0.999,
+        restore: float = 0.01,
+        confidence: float = 0.92,
+        loss: str = "cross_entropy",
+        views: int = 32,
+    ) -> None:
+        super().__init__(model)
+        use_statistics(model, batch_statistics)
+        self.teacher, self.anchor = frozen_copy(model), frozen_copy(model)
+        self.optimizer = optim(_weights_and_biases(model))
+        self.teacher_momentum, self.restore, self.confidence, self.views = teacher_momentum, restore, confidence, views
+        self.loss = losses.TO_TARGET[loss]
+
+    def networks(self) -> list[nn.Module]:
+        return [self.teacher]
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.teacher(images)
+
+    @torch.no_grad()
+    def _target(self, images: Tensor) -> Tensor:
+        if self.anchor(images).softmax(1).amax(1).mean() >= self.confidence:
+            return self.teacher(images).float()
+        return torch.stack([self.teacher(cotta_view(images)).float() for _ in range(self.views)]).mean(0)
+
+    def adapt(self, images: Tensor) -> Tensor:
+        target = self._target(images)
+        self.optimizer.minimise(self.loss(self.model(images), target).mean())
+        move_towards(self.teacher.parameters(), self.model.parameters(), 1 - self.teacher_momentum)
+        with torch.no_grad():
+            restored = [torch.rand_like(weight).lt_(self.restore) for weight in self.optimizer.trained]
+            torch._foreach_lerp_(list(self.optimizer.trained), list(_weights_and_biases(self.anchor)), restored)
+        return target

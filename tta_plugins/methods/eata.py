@@ -1,0 +1,82 @@
+"""EATA: entropy of reliable, non-redundant samples, with a Fisher penalty (Niu et al., 2022, arXiv:2204.02610).
+
+With `fisher_alpha` 0 it is the same paper's ETA.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tta_plugins.errors import UserError
+from tta_plugins.methods.parts.averaging import RunningMean
+from tta_plugins.methods.parts.losses import entropy
+from tta_plugins.methods.parts.norm_tuning import NormTuning
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.options import Option
+
+ENTROPY_MARGIN = Option("EATA.MARGIN_E0", above=0)
+
+
+class EATA(NormTuning):
+    options = {
+        "entropy_margin": ENTROPY_MARGIN,
+        "similarity_margin": Option("EATA.D_MARGIN", low=0, high=1),
+        "fisher_alpha": Option("EATA.FISHER_ALPHA", low=0),
+    }
+    fisher: Tensor
+    anchor: Tensor
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optim: Optim = Optim(),
+        source: Iterable[Tensor] = (),
+        entropy_margin: float = 0.4,
+        similarity_margin: float = 0.05,
+        fisher_alpha: float = 2000.0,
+    ) -> None:
+        super().__init__(model, optim)
+        self.entropy_margin = entropy_margin
+        self.similarity_margin = similarity_margin
+        self.fisher_alpha = fisher_alpha
+        self.mean_probs = RunningMean()
+        if fisher_alpha:
+            self.register_buffer("anchor", self._weights().detach())
+            self.register_buffer("fisher", self._estimate_fisher(source))
+
+    @classmethod
+    def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
+        return arguments["fisher_alpha"] > 0
+
+    def _weights(self) -> Tensor:
+        return torch.cat([parameter.flatten() for parameter in self.optimizer.trained])
+
+    def _estimate_fisher(self, source: Iterable[Tensor]) -> Tensor:
+        squares = []
+        for images in source:
+            with torch.enable_grad():
+                logits = self.model(images)
+                loss = F.cross_entropy(logits, logits.argmax(1))
+            gradients = torch.autograd.grad(loss, self.optimizer.trained, materialize_grads=True)
+            squares.append(torch.cat([gradient.flatten() for gradient in gradients]).square())
+        if not squares:
+            raise UserError("EATA needs clean images for its Fisher estimate. For ETA, set EATA.FISHER_ALPHA 0.")
+        return torch.stack(squares).mean(0)
+
+    def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
+        margin = self.entropy_margin * math.log(logits.shape[1])
+        entropies, probs = entropy(logits), logits.detach().softmax(1)
+        kept = entropies < margin
+        if self.mean_probs.started:
+            kept &= F.cosine_similarity(self.mean_probs.mean[None], probs) < self.similarity_margin
+        if not kept.any():
+            return None
+        self.mean_probs.update(probs[kept].mean(0), rate=0.1)
+        loss = (entropies[kept] * (margin - entropies[kept].detach()).exp()).mean()
+        if self.fisher_alpha:
+            loss = loss + self.fisher_alpha * (self.fisher * (self._weights() - self.anchor).square()).sum()
+        return loss

@@ -1,0 +1,69 @@
+"""Averages of weights and of predictions."""
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    return deepcopy(model).requires_grad_(False)
+
+
+@torch.no_grad()
+def move_towards(weights: Iterable[Tensor], goals: Iterable[Tensor], share: float) -> None:
+    torch._foreach_lerp_(list(weights), list(goals), share)
+
+
+@torch.no_grad()
+def overwrite(weights: Iterable[Tensor], values: Iterable[Tensor]) -> None:
+    torch._foreach_copy_(list(weights), list(values))
+
+
+class SourceWeights(nn.Module):
+    """A copy of some parameters as they were before adaptation."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        super().__init__()
+        for index, parameter in enumerate(parameters):
+            self.register_buffer(str(index), parameter.detach().clone(), persistent=False)
+
+    def values(self) -> list[Tensor]:
+        return list(self.buffers())
+
+
+class RunningMean(nn.Module):
+    """A moving average that takes its shape from its first value, so no method has to be told the class count."""
+
+    mean: Tensor
+    started: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("started", torch.tensor(False))
+
+    def value(self, initial: Tensor) -> Tensor:
+        """The average so far, or `initial` before the first update."""
+        if self.mean.shape != initial.shape or self.mean.device != initial.device:
+            self.mean = self.mean.to(initial.device).expand(initial.shape).clone()
+            self.started = self.started.to(initial.device)
+        return torch.where(self.started, self.mean, initial)
+
+    @torch.no_grad()
+    def update(self, new: Tensor, rate: float, initial: Tensor | None = None) -> Tensor:
+        updated = self.value(new if initial is None else initial).lerp(new, rate)
+        self.mean.copy_(updated)
+        self.started.fill_(True)
+        return updated
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # A reset must keep the buffer itself, which a captured CUDA graph points at.
+        saved = state_dict.get(prefix + "mean")
+        if saved is not None and saved.dim() == 0:
+            state_dict[prefix + "mean"] = saved.expand(self.mean.shape)
+        elif saved is not None and self.mean.dim() == 0:
+            self.mean = self.mean.new_zeros(saved.shape)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

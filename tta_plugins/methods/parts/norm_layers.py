@@ -1,0 +1,93 @@
+"""Finding norm layers, and switching the statistics that BatchNorm uses while the model stays in eval mode."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
+
+from tta_plugins.errors import UserError
+
+Statistics = Callable[[BatchNorm, Tensor], Tensor]
+NORM_LAYERS = (BatchNorm, nn.LayerNorm, nn.GroupNorm)
+
+
+def batch_norms(model: nn.Module) -> list[BatchNorm]:
+    """The BatchNorm layers that store statistics. Any other already uses the batch's."""
+    return [layer for layer in model.modules() if isinstance(layer, BatchNorm) and layer.running_mean is not None]
+
+
+def norm_parameters(model: nn.Module, skip: Callable[[str], bool] = lambda name: False) -> list[nn.Parameter]:
+    """Scale and shift of every norm layer whose name `skip` lets through."""
+    layers = [layer for name, layer in model.named_modules() if isinstance(layer, NORM_LAYERS) and not skip(name)]
+    parameters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+    if not parameters:
+        raise UserError(
+            "This method trains the scale and shift of BatchNorm, GroupNorm or LayerNorm layers, and the model has none."
+        )
+    return parameters
+
+
+def is_top_layer(name: str) -> bool:
+    """The layers that SAR and DeYO leave alone: a ResNet's last stage, a ViT's last three blocks and final norm."""
+    path = f".{name}."
+    final_norm = name.removeprefix("network.") == "norm"
+    return final_norm or any(part in path for part in (".layer4.", ".blocks.9.", ".blocks.10.", ".blocks.11."))
+
+
+def normalise(layer: BatchNorm, features: Tensor, mean: Tensor | None, variance: Tensor | None) -> Tensor:
+    return F.batch_norm(features, mean, variance, layer.weight, layer.bias, training=False, eps=layer.eps)
+
+
+def stored(layer: BatchNorm) -> tuple[Tensor, Tensor]:
+    assert layer.running_mean is not None and layer.running_var is not None
+    return layer.running_mean, layer.running_var
+
+
+def values_per_channel(features: Tensor) -> int:
+    return features.numel() // features.shape[1]
+
+
+def moments(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and biased variance per channel, without gradient."""
+    features = features.detach().float()
+    if features.device.type == "cpu":  # BatchNorm's own kernel is several times faster there
+        return torch.batch_norm_update_stats(features, None, None, 0.0)
+    variance, mean = torch.var_mean(features, [0, *range(2, features.dim())], correction=0)
+    return mean, variance
+
+
+def batch_statistics(layer: BatchNorm, features: Tensor) -> Tensor:
+    if values_per_channel(features) == 1:  # one value has no variance
+        return normalise(layer, features, *stored(layer))
+    return F.batch_norm(features, None, None, layer.weight, layer.bias, training=True, eps=layer.eps)
+
+
+def _forward(layer: BatchNorm, statistics: Statistics, features: Tensor) -> Tensor:
+    activation = getattr(layer, "act", None)  # timm's BatchNormAct2d holds its own
+    normalised = statistics(layer, features)
+    return activation(normalised) if activation else normalised
+
+
+def switch_layer(layer: BatchNorm, statistics: Statistics) -> None:
+    """The layer keeps its class and its state dict, so adapted weights load into the original network."""
+    if type(layer).forward not in (BatchNorm.forward, nn.SyncBatchNorm.forward) and not hasattr(layer, "act"):
+        raise UserError(f"{type(layer).__name__} has a forward pass of its own, so its statistics cannot be switched.")
+    vars(layer)["forward"] = partial(_forward, layer, statistics)
+
+
+def use_statistics(model: nn.Module, statistics: Statistics | None) -> None:
+    """Switch every BatchNorm layer of the model. None means the stored statistics."""
+    for layer in batch_norms(model):
+        if statistics is None:
+            vars(layer).pop("forward", None)
+        else:
+            switch_layer(layer, statistics)
+
+
+def statistics_in_use(model: nn.Module) -> list[Statistics]:
+    """One entry per switched layer. With none, a prediction cannot depend on the other images in its batch."""
+    switched = [vars(layer).get("forward") for layer in batch_norms(model)]
+    return [forward.args[1] for forward in switched if isinstance(forward, partial)]

@@ -1,0 +1,94 @@
+"""Torch's fused optimizers with their state in buffers, so that `state_dict`, `reset` and `.to` cover it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from tta_plugins.errors import NonFiniteError, UserError, choose
+
+
+@dataclass(frozen=True)
+class Optim:
+    """The `OPTIM` keys. Call it with parameters to get their optimizer."""
+
+    method: str = "Adam"
+    lr: float = 1e-3
+    beta: float = 0.9
+    momentum: float = 0.9
+    dampening: float = 0.0
+    nesterov: bool = True
+    weight_decay: float = 0.0
+
+    def __call__(self, parameters: Iterable[nn.Parameter]) -> "Optimizer":
+        return Optimizer(parameters, self)
+
+
+class Optimizer(nn.Module):
+    diverged: Tensor
+
+    def __init__(self, parameters: Iterable[nn.Parameter], settings: Optim) -> None:
+        super().__init__()
+        self.settings = settings
+        self.method = choose("optimizer", settings.method, ("Adam", "AdamW", "SGD"))
+        if self.method == "SGD" and settings.nesterov and settings.dampening:
+            raise UserError("OPTIM.DAMPENING needs OPTIM.NESTEROV False.")
+        self.trained = [parameter.requires_grad_(True) for parameter in dict.fromkeys(parameters)]
+        if not self.trained:
+            raise UserError("The model has none of the parameters that this method trains.")
+        for index, parameter in enumerate(self.trained):
+            self.register_buffer(f"steps{index}", torch.zeros((), device=parameter.device))
+            self.register_buffer(f"first{index}", torch.zeros_like(parameter))
+            if self.method != "SGD":
+                self.register_buffer(f"second{index}", torch.zeros_like(parameter))
+        # Outside the state, so that no reset can hide it.
+        self.register_buffer("diverged", torch.tensor(False, device=self.trained[0].device), persistent=False)
+
+    def backward(self, loss: Tensor) -> None:
+        """Leave the gradient of `loss`, and no other, on the trained parameters."""
+        for parameter in self.trained:
+            parameter.grad = None
+        with torch.autocast(loss.device.type, enabled=False):
+            loss.backward()
+
+    def minimise(self, loss: Tensor, when: Tensor | None = None, lr_factor: float = 1.0) -> None:
+        """Take one step. If the boolean `when` is false, neither the weights nor the momentum move."""
+        self.backward(loss)
+        self.apply_gradients(loss, when, lr_factor)
+
+    @torch.no_grad()
+    def apply_gradients(self, loss: Tensor, when: Tensor | None = None, lr_factor: float = 1.0) -> None:
+        finite = loss.isfinite()
+        self.diverged.logical_or_(~finite)
+        skip = (~(finite if when is None else finite & when)).float()
+        gradients = {index: p.grad for index, p in enumerate(self.trained) if p.grad is not None}
+        weights: list[Tensor] = [self.trained[index] for index in gradients]
+        chosen = self.settings
+
+        def state(kind: str) -> list:
+            return [self._buffers[f"{kind}{index}"] for index in gradients]
+
+        shared: dict = dict(lr=chosen.lr * lr_factor, weight_decay=chosen.weight_decay)
+        shared |= dict(fused=True, found_inf=skip, maximize=False)
+        if self.method == "SGD":
+            # As in torch.optim.SGD, the first gradient is not dampened.
+            dampening = chosen.dampening if chosen.dampening and state("steps")[0] > 0 else 0.0
+            nesterov = chosen.nesterov and chosen.momentum > 0
+            shared |= dict(momentum=chosen.momentum, dampening=dampening, nesterov=nesterov)
+            sgd(weights, list(gradients.values()), state("first"), **shared)
+            state("steps")[0].add_(1 - skip)
+        else:
+            shared |= dict(beta1=chosen.beta, beta2=0.999, eps=1e-8, amsgrad=False)
+            shared |= dict(decoupled_weight_decay=self.method == "AdamW")
+            adam(weights, list(gradients.values()), state("first"), state("second"), [], state("steps"), **shared)
+        for weight in weights:
+            weight.grad = None
+        torch.clear_autocast_cache()  # it holds low-precision copies of the old weights
+
+    def check(self) -> None:
+        if self.diverged:
+            self.diverged.fill_(False)
+            raise NonFiniteError("The loss became NaN or infinite. Check the images, and try a lower OPTIM.LR.")

@@ -1,0 +1,63 @@
+"""A method's step, captured once as a CUDA graph and replayed. The step has no second implementation."""
+
+import logging
+from collections.abc import Callable
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from tta_plugins.errors import first_line
+from tta_plugins.methods.base import Method
+
+log = logging.getLogger(__name__)
+Capture = Callable[[Callable[[], Tensor]], tuple[Callable[[], None], Tensor]]
+_WARM_UP_STEPS = 3
+
+
+def capture_cuda(step: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
+    """A function that replays `step`, and the tensor where each replay leaves its result."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(_WARM_UP_STEPS):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        logits = step()
+    return graph.replay, logits
+
+
+class Replay:
+    """Stands in for `method.step`. A batch of another shape, such as a short last one, runs eagerly."""
+
+    def __init__(self, method: Method, batch_size: int, capture: Capture = capture_cuda) -> None:
+        self.method, self.batch_size, self.capture = method, batch_size, capture
+        self.replay: Callable[[], None] | None = None
+        self.eager = not method.replayable(batch_size)
+        if self.eager:
+            log.info("Running without a CUDA graph: at this batch size, the method's step depends on its data.")
+
+    def _record(self, images: Tensor) -> None:
+        state = deepcopy(self.method.state_dict())
+        self.images = images.clone()
+        try:
+            with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
+                self.replay, self.logits = self.capture(lambda: self.method.step(self.images))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            self.eager = True
+            log.warning("Running without a CUDA graph: %s", first_line(error))
+        finally:
+            self.method.load_state_dict(state)  # the warm-up steps learned
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if not self.eager and self.replay is None and len(images) == self.batch_size:
+            self._record(images)
+        if self.replay is None or images.shape != self.images.shape:
+            return self.method.step(images)
+        self.images.copy_(images)
+        self.replay()
+        return self.logits.clone()

@@ -1,0 +1,61 @@
+"""SAR: sharpness-aware entropy minimisation on reliable samples, with recovery (Niu et al., 2023, arXiv:2302.12400)."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.methods.base import ModelMethod
+from tta_plugins.methods.eata import ENTROPY_MARGIN
+from tta_plugins.methods.parts.averaging import RunningMean, overwrite
+from tta_plugins.methods.parts.losses import entropy
+from tta_plugins.methods.parts.norm_layers import batch_statistics, is_top_layer, norm_parameters, use_statistics
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.options import Option
+
+RADIUS = 0.05
+
+
+class SAR(ModelMethod):
+    options = {"entropy_margin": ENTROPY_MARGIN, "recovery": Option("SAR.RESET_CONSTANT_EM", low=0)}
+
+    def __init__(
+        self, model: nn.Module, optim: Optim = Optim("SGD"), entropy_margin: float = 0.4, recovery: float = 0.2
+    ) -> None:
+        super().__init__(model)
+        if optim.method != "SGD":
+            warnings.warn(f"SAR is defined over SGD: it runs with SGD, not OPTIM.METHOD {optim.method}.", stacklevel=2)
+        use_statistics(model, batch_statistics)
+        self.optimizer = replace(optim, method="SGD", nesterov=False)(norm_parameters(model, is_top_layer))
+        self.entropy_margin, self.recovery = entropy_margin, recovery
+        self.mean_loss = RunningMean()
+
+    @torch.no_grad()
+    def _climb(self) -> None:
+        """Move to the worst weights nearby, to first order."""
+        gradients = {weight: weight.grad for weight in self.optimizer.trained if weight.grad is not None}
+        length = torch.stack([gradient.norm() for gradient in gradients.values()]).norm()
+        for weight, gradient in gradients.items():
+            weight.add_(gradient * (RADIUS / (length + 1e-12)))
+
+    def adapt(self, images: Tensor) -> Tensor:
+        logits = self.model(images)
+        margin = self.entropy_margin * math.log(logits.shape[1])
+        entropies = entropy(logits)
+        reliable = entropies < margin
+        if not reliable.any():
+            return logits
+        self.optimizer.backward(entropies[reliable].mean())
+        start = [weight.detach().clone() for weight in self.optimizer.trained]
+        self._climb()
+        nearby = entropy(self.model(images))[reliable]
+        loss = nearby[nearby < margin].mean()
+        self.optimizer.backward(loss)
+        overwrite(self.optimizer.trained, start)
+        if (nearby < margin).any():
+            self.optimizer.apply_gradients(loss)
+            if self.mean_loss.update(loss, rate=0.1) < self.recovery:
+                self.reset()
+        return logits

@@ -1,0 +1,27 @@
+"""A control for CLESP+: any method, predicting from the same three views."""
+
+import torch
+from torch import Tensor
+
+from tta_plugins.methods.parts import views, voting
+from tta_plugins.methods.per_member import PerMember
+
+
+class PerMemberWithViews(PerMember):
+    """Learns from the images as given, exactly as `PerMember` does."""
+
+    @torch.no_grad()
+    def _other_views(self, images: Tensor) -> list[Tensor]:
+        return [PerMember.predict(self, view) for view in views.all_views(images, flip=True)[1:]]
+
+    @staticmethod
+    def _merge(*per_view: Tensor) -> Tensor:
+        logits = torch.stack(per_view)
+        return views.merge(logits, voting.agreement(logits).mean(1))
+
+    def adapt(self, images: Tensor) -> Tensor:
+        others = self._other_views(images)
+        return self._merge(super().adapt(images), *others)
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self._merge(super().predict(images), *self._other_views(images))

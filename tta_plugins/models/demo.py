@@ -1,0 +1,65 @@
+"""`demo:` members: three small, different networks, trained on the digits once and cached."""
+
+import logging
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import nn
+
+from tta_plugins.catalogue import DATASETS
+from tta_plugins.data.digits import digits
+from tta_plugins.files import replacing
+from tta_plugins.methods.parts.augment import random_pose
+from tta_plugins.models.checkpoints import load_weights
+from tta_plugins.models.member import Member
+
+log = logging.getLogger(__name__)
+_STEPS, _BATCH = 400, 64
+
+# Name -> (width, kernel, stride) of each convolution.
+LAYERS = {
+    "deep": [(8, 3, 1), (16, 3, 2), (16, 3, 1), (32, 3, 2)],
+    "wide": [(16, 5, 2), (32, 3, 2)],
+    "narrow": [(6, 5, 1), (12, 3, 2), (24, 3, 2)],
+}
+
+
+def _build(name: str) -> nn.Module:
+    layers: list[nn.Module] = []
+    inputs = 3
+    for width, kernel, stride in LAYERS[name]:
+        layers += [nn.Conv2d(inputs, width, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
+        inputs = width
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(inputs * 16, 10))
+
+
+def _train(name: str) -> nn.Module:
+    images, labels = digits(held_out=False)
+    torch.default_generator.manual_seed(list(LAYERS).index(name))
+    network = _build(name)
+    optimizer = torch.optim.AdamW(network.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-2, total_steps=_STEPS)
+    for _ in range(_STEPS):
+        batch = torch.randint(len(images), (_BATCH,))
+        # With mirror images, as on CIFAR, so that the methods which flip are not handicapped.
+        loss = nn.functional.cross_entropy(network(random_pose(images[batch], _BATCH, 0.06, "border")), labels[batch])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+    return network
+
+
+def demo_member(name: str, cache: Path, checkpoint: Path | None) -> Member:
+    path = checkpoint or cache / f"{name}.pt"
+    if not checkpoint and not path.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / f".{name}.lock"):
+            if not path.exists():
+                log.info("Training the demo member '%s' into %s", name, path)
+                with torch.random.fork_rng(devices=[]), torch.enable_grad(), replacing(path) as scratch:
+                    torch.save(_train(name).state_dict(), scratch)
+    network = _build(name)
+    load_weights(network, path)
+    return Member(network, side=DATASETS["demo"].side)

@@ -1,0 +1,70 @@
+"""`torchvision:` and `timm:` members, each with its own normalisation."""
+
+import re
+from pathlib import Path
+
+import torchvision
+
+from tta_plugins.data.downloads import DEMO_HINT, Remote, download
+from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.models.checkpoints import load_weights, read_weights
+from tta_plugins.models.member import Member
+
+
+def torchvision_names() -> list[str]:
+    return torchvision.models.list_models(torchvision.models)
+
+
+def torchvision_name(text: str) -> str:
+    """`architecture:TAG`. The tag is required, because the default one changes between releases."""
+    typed, _, tag = text.partition(":")
+    architecture = choose("torchvision model", typed, torchvision_names())
+    tags = [weights.name for weights in torchvision.models.get_model_weights(architecture)]
+    if not tag:
+        raise UserError(
+            f"Name the weights, as in torchvision:{architecture}:{tags[0]}. Choose from: {', '.join(tags)}."
+        )
+    return f"{architecture}:{choose(f'weights of {architecture}', tag, tags)}"
+
+
+def torchvision_member(name: str, classes: int, cache: Path, checkpoint: Path | None) -> Member:
+    architecture, tag = name.split(":")
+    weights = torchvision.models.get_model_weights(architecture)[tag]
+    if checkpoint:
+        network = torchvision.models.get_model(architecture, num_classes=classes or 1000)
+        load_weights(network, checkpoint)
+    else:
+        file = weights.url.rpartition("/")[2]
+        digest = re.search(r"-([0-9a-f]{8,})\.", file)
+        # torchvision finds the file there, and knows what each set of weights asks of the architecture.
+        download(Remote(weights.url, f"sha256:{digest[1]}" if digest else ""), cache / file, read_weights)
+        read_weights(cache / file)
+        network = torchvision.models.get_model(architecture, weights=weights)
+    inputs = weights.transforms()
+    accuracy = weights.meta["_metrics"]["ImageNet-1K"]["acc@1"]
+    side = inputs.crop_size[0]
+    return Member(network, inputs.mean, inputs.std, side=side, published=not checkpoint, published_accuracy=accuracy)
+
+
+def timm_names() -> list[str]:
+    import timm  # slow to import
+
+    return [*timm.list_pretrained(), *timm.list_models()]
+
+
+def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
+    import timm
+
+    if checkpoint:
+        network = timm.create_model(name, num_classes=classes or None)
+        load_weights(network, checkpoint)
+    else:
+        try:
+            network = timm.create_model(name, pretrained=True)
+        except Exception as error:  # the hub client's errors share no base class
+            raise UserError(
+                f"Cannot download timm:{name}: {first_line(error)}\nGet model.safetensors from "
+                f"https://huggingface.co/timm/{name} and give it as the member's CHECKPOINT.\n{DEMO_HINT}"
+            ) from error
+    inputs = network.pretrained_cfg
+    return Member(network, inputs["mean"], inputs["std"], side=inputs["input_size"][-1], published=not checkpoint)

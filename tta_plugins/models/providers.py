@@ -1,0 +1,110 @@
+"""From an item of `MODEL.MEMBERS` to a member."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from yacs.config import CfgNode
+
+from tta_plugins.catalogue import DATASETS
+from tta_plugins.errors import UserError, choose, first_line, unknown
+from tta_plugins.files import user_path
+from tta_plugins.imports import import_object
+from tta_plugins.models import cifar, demo, hubs, zoo
+from tta_plugins.models.checkpoints import load_weights
+from tta_plugins.models.member import Member
+
+PROVIDERS = ("cifar", "robustbench", "torchvision", "timm", "python", "demo")
+
+
+@dataclass(frozen=True)
+class MemberSpec:
+    provider: str
+    name: str
+    checkpoint: Path | None
+    normalisation: tuple[list[float], list[float]] | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.provider}:{self.name}"
+
+    @property
+    def side(self) -> int:
+        """The size of the training images, where the name alone tells."""
+        return {"cifar": 32, "demo": DATASETS["demo"].side, "torchvision": 224, "timm": 224}.get(self.provider, 0)
+
+
+def _with_provider(bare: str, family: str, tag: str) -> str:
+    """A bare name, as in the peers' files."""
+    meanings = {name: f"robustbench:{name}" for name in zoo.zoo(family)}
+    if family in ("imagenet", ""):
+        meanings = {name: f"timm:{name}" for name in hubs.timm_names()} | meanings
+        meanings |= {name: f"torchvision:{name}:{tag}" for name in hubs.torchvision_names()}
+    if bare in meanings:
+        return meanings[bare]
+    if bare.lower() in cifar.PUBLISHED:
+        raise unknown("model", bare, [f"cifar:{bare.lower()}"])
+    return meanings[choose("model", bare, meanings)]
+
+
+def parse_member(item: str | dict[str, Any], cfg: CfgNode) -> MemberSpec:
+    """Checks the name, and loads nothing."""
+    fields = item if isinstance(item, dict) else {"ARCH": item}
+    family = DATASETS[cfg.CORRUPTION.DATASET].family
+    text = fields["ARCH"] if ":" in fields["ARCH"] else _with_provider(fields["ARCH"], family, cfg.MODEL.WEIGHTS)
+    typed, _, name = text.partition(":")
+    provider = choose("kind of member", typed, PROVIDERS)
+    if provider == "torchvision":
+        name = hubs.torchvision_name(name)
+    elif provider == "python":
+        import_object(name)
+    elif provider == "robustbench" and not family:
+        raise UserError(f"{text} needs CIFAR-10-C, CIFAR-100-C or ImageNet-C, since each has its own zoo.")
+    else:
+        lists = {"cifar": lambda: cifar.PUBLISHED, "demo": lambda: demo.LAYERS, "timm": hubs.timm_names}
+        name = choose(f"{provider} model", name, lists.get(provider, lambda: zoo.zoo(family))())
+    checkpoint = user_path(fields["CHECKPOINT"]) if fields.get("CHECKPOINT") else None
+    return MemberSpec(provider, name, checkpoint, (fields["MEAN"], fields["STD"]) if "MEAN" in fields else None)
+
+
+def _own_network(spec: MemberSpec) -> nn.Module:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # so that even weights left at random are the same in each run
+            network = import_object(spec.name)()
+    except Exception as error:  # the user's own code
+        raise UserError(f"{spec.title} failed: {type(error).__name__}: {first_line(error)}") from error
+    if not isinstance(network, nn.Module):
+        raise UserError(f"{spec.title} must return a torch.nn.Module, not {type(network).__name__}.")
+    return network
+
+
+def _build(spec: MemberSpec, cfg: CfgNode, classes: int) -> Member:
+    cache, family = user_path(cfg.CKPT_DIR), DATASETS[cfg.CORRUPTION.DATASET].family
+    if spec.provider == "cifar":
+        classes, checkpoint = classes or 10, spec.checkpoint
+        if cfg.MODEL.WEIGHTS_DIR and not checkpoint:
+            checkpoint = user_path(cfg.MODEL.WEIGHTS_DIR) / f"{cifar.file_stem(spec.name, classes)}.pt"
+        return cifar.cifar_member(spec.name, classes, cache / "cifar", checkpoint)
+    if spec.provider == "demo":
+        return demo.demo_member(spec.name, cache / "demo", spec.checkpoint)
+    if spec.provider == "torchvision":
+        return hubs.torchvision_member(spec.name, classes, Path(torch.hub.get_dir()) / "checkpoints", spec.checkpoint)
+    if spec.provider == "timm":
+        return hubs.timm_member(spec.name, classes, spec.checkpoint)
+    member = zoo.zoo_member(spec.name, family, cache) if spec.provider == "robustbench" else Member(_own_network(spec))
+    if spec.checkpoint:
+        load_weights(member.network, spec.checkpoint)
+        member.published = False
+    return member
+
+
+def load_member(spec: MemberSpec, cfg: CfgNode, classes: int) -> Member:
+    """`classes` is 0 where the data has no labels."""
+    member = _build(spec, cfg, classes)
+    member.name = spec.title
+    if spec.normalisation:
+        member.set_normalisation(*spec.normalisation)
+    return member

@@ -1,0 +1,32 @@
+"""A config key and the values that it accepts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tta_plugins.errors import UserError, choose
+
+
+@dataclass(frozen=True)
+class Option:
+    """A config key, such as `EATA.D_MARGIN`. `low` and `high` are inclusive bounds; `above` is exclusive."""
+
+    key: str
+    low: float | None = None
+    high: float | None = None
+    above: float | None = None
+    choices: tuple[str, ...] = ()
+
+    def check(self, value: Any, name: str) -> Any:
+        """Return the value in its standard spelling, or refuse it under `name`."""
+        if self.choices:
+            return choose(name, str(value), self.choices)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise UserError(f"{name} must be a finite number, not {value}.")
+        if self.low is not None and value < self.low:
+            raise UserError(f"{name} must be at least {self.low}, not {value}.")
+        if self.above is not None and value <= self.above:
+            raise UserError(f"{name} must be above {self.above}, not {value}.")
+        if self.high is not None and value > self.high:
+            raise UserError(f"{name} must be at most {self.high}, not {value}.")
+        return value

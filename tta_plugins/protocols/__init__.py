@@ -1,0 +1,1 @@
+"""Protocols: online streams as plain data, the papers' offline protocol, and scoring. Labels stay here."""

@@ -1,0 +1,110 @@
+"""From members' logits and the labels to predictions, errors and the papers' diagnostics."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta_plugins.catalogue import RULES
+from tta_plugins.data.images import UNLABELLED
+from tta_plugins.methods.parts import class_mix, losses, voting
+from tta_plugins.results.predictions import Columns, errors, join
+
+_CHUNK = 200  # samples scored at once, so that a batch of one is not dominated by its scoring
+_CALIBRATION_BINS = 15
+
+
+def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
+    election = voting.elect(logits)
+    soft_label = voting.of_member(logits, election.teacher)
+    predicted = {rule: voting.combine(logits, rule).argmax(1) for rule in RULES}
+    output = {"vote": soft_label, "mean_logit": logits.mean(0), "mean_prob": logits.log_softmax(2).logsumexp(0)}[
+        combine
+    ]
+    truth = labels.clamp_min(0).view(-1, 1)
+    columns = predicted | {
+        "label": labels,
+        "members": logits.argmax(2).T,
+        "decided": election.decided,
+        "teacher": election.teacher,
+        "clesp_loss": losses.cross_entropy(logits, soft_label).mean(0),
+        "entropy": losses.entropy(logits).mean(0),
+        "loss": -output.log_softmax(1).gather(1, truth)[:, 0],
+        "member_loss": -logits.log_softmax(2).mean(0).gather(1, truth)[:, 0],
+        "confidence": output.softmax(1).gather(1, predicted[combine][:, None])[:, 0],
+    }
+    return {name: values.numpy() for name, values in columns.items()}
+
+
+class Scorer:
+    """Keeps a few numbers per sample, and never the logits of a whole domain."""
+
+    def __init__(self, labels: np.ndarray, combine: str) -> None:
+        self.labels, self.combine = torch.from_numpy(labels), combine
+        self._waiting: list[Tensor] = []
+        self._parts: list[Columns] = []
+        self._scored = self._wrong = self._labelled = 0
+        self._probability_totals = torch.zeros(())
+
+    def add(self, logits: Tensor) -> None:
+        self._waiting.append(logits.float().cpu())
+        if len(self._waiting) * logits.shape[1] >= _CHUNK:
+            self._score()
+
+    def _score(self) -> None:
+        if self._waiting:
+            logits, self._waiting = torch.cat(self._waiting, dim=1), []
+            part = _per_sample(logits, self.labels[self._scored : self._scored + logits.shape[1]], self.combine)
+            self._parts.append(part)
+            self._scored += logits.shape[1]
+            labelled = part["label"] != UNLABELLED
+            self._labelled += int(labelled.sum())
+            self._wrong += int((part[self.combine] != part["label"])[labelled].sum())
+            self._probability_totals = self._probability_totals + logits.softmax(2).mean(0).sum(0)
+
+    def running_error(self) -> str:
+        return f"error {100 * self._wrong / self._labelled:.1f}%" if self._labelled else ""
+
+    def columns(self) -> Columns:
+        self._score()
+        return join(self._parts)
+
+    def evenness(self) -> float:
+        self._score()
+        return float(class_mix.evenness(self._probability_totals / self._scored))
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The expected calibration error in percent, over 15 equal bins."""
+    bins = np.clip(np.ceil(confidence * _CALIBRATION_BINS).astype(int) - 1, 0, _CALIBRATION_BINS - 1)
+    return float(100 * np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+
+
+def diagnose(columns: Columns, combine: str) -> dict[str, Any]:
+    """Shares and errors are in percent, losses in nats."""
+    decided, members = columns["decided"], columns["members"]
+    teachers = np.bincount(columns["teacher"][decided], minlength=members.shape[1])
+    found: dict[str, Any] = {
+        "clesp_loss": float(columns["clesp_loss"][decided].mean()) if decided.any() else None,
+        "member_entropy": float(columns["entropy"].mean()),
+        "tie_rate": float(100 * (~decided).mean()),
+        "agreement": float(100 * (members == members[:, :1]).all(1).mean()),
+        "teacher_share": (100 * teachers / max(teachers.sum(), 1)).tolist(),
+    }
+    scored = errors(columns, combine)
+    if scored["error"] is not None:
+        mean_member_error = float(np.mean(scored["member_errors"]))
+        found |= {
+            "accuracy": 100 - scored["error"],
+            "cross_entropy": float(columns["loss"].mean()),
+            "member_cross_entropy": float(columns["member_loss"].mean()),
+            "mean_member_error": mean_member_error,
+            "diversity": mean_member_error - scored["error"],
+            "calibration_error": calibration_error(columns["confidence"], columns[combine] == columns["label"]),
+        }
+    return found
+
+
+def summarise(columns: Columns, combine: str) -> dict[str, Any]:
+    return errors(columns, combine) | {"diagnostics": diagnose(columns, combine)}

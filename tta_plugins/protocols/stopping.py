@@ -1,0 +1,45 @@
+"""When the offline protocol stops, and which epoch's weights it hands back."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from yacs.config import CfgNode
+
+LABELLED_RULES = ("accuracy", "loss")
+
+
+class Evidence(NamedTuple):
+    """All that a rule may know of an epoch. Nothing here comes from the evaluation split."""
+
+    agreement: float  # on the tuning split, the share of samples on which all members agree
+    evenness: float  # of the predicted class mix on the tuning split
+    member_accuracy: float = 0.0  # on the validation split, as is the loss
+    member_loss: float = 0.0
+
+
+class Decision(NamedTuple):
+    keep: int  # the epoch whose weights stand; 0 is the source
+    reason: str  # empty to go on
+
+
+def _by_validation(history: Sequence[Evidence], rule: CfgNode) -> Decision:
+    accuracies = [epoch.member_accuracy for epoch in history]
+    watched = accuracies if rule.STOP == "accuracy" else [-epoch.member_loss for epoch in history]
+    worse = [value < max(watched[: epoch + 1]) - rule.TOLERANCE for epoch, value in enumerate(watched)]
+    if worse[1:] == [True]:
+        return Decision(0, f"the first epoch made the validation {rule.STOP} worse")
+    degrading = len(worse) > rule.PATIENCE and all(worse[-rule.PATIENCE :])
+    reason = f"the validation {rule.STOP} was worse for {rule.PATIENCE} epochs" if degrading else ""
+    return Decision(accuracies.index(max(accuracies)), reason)
+
+
+def decide(history: Sequence[Evidence], rule: CfgNode) -> Decision:
+    """`history[0]` describes the members before adaptation."""
+    last = len(history) - 1
+    if rule.STOP in LABELLED_RULES:
+        return _by_validation(history, rule)
+    if rule.STOP == "agreement" and history[-1].agreement >= rule.AGREEMENT:
+        return Decision(last, "the members agree")
+    if rule.STOP == "collapse" and history[-1].evenness < rule.COLLAPSE:
+        return Decision(max(last - 1, 0), "the predictions collapsed on a few classes")
+    return Decision(last, "")

@@ -1,0 +1,109 @@
+"""A run's `results.json`. docs/records.md describes the format."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from tta_plugins.catalogue import DATASETS, RULES, SETTINGS
+from tta_plugins.errors import UserError, first_line
+from tta_plugins.results.predictions import mean_error
+
+FORMAT = 1
+RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "config.yaml", "log.txt", ".lock"
+Record = dict[str, Any]
+
+# The fields that reports read, by example: a type, a tuple of allowed types or names, a list of one shape, or a mapping.
+_NUMBER, _ERROR = (int, float), (int, float, type(None))
+_DOMAIN = {
+    "name": str,
+    "severity": int,
+    "round": int,
+    "samples": int,
+    "error": _ERROR,
+    "errors": dict.fromkeys(RULES, _ERROR),
+    "member_errors": [_ERROR],
+    "diagnostics": dict,
+}
+_MEASURED = {"error": _NUMBER, "diagnostics": {"mean_member_error": _NUMBER, "cross_entropy": _NUMBER}}
+_OFFLINE_DOMAIN = {
+    "source_error": _NUMBER,
+    "source_errors": dict.fromkeys(RULES, _NUMBER),
+    "source_member_errors": [_NUMBER],
+    "best_epoch": {"epoch": int, "error": _NUMBER},
+    "epochs": [{"epoch": int, "tuning": _MEASURED, "evaluation": _MEASURED}],
+}
+_DESIGN = {"corruptions": [str], "severities": [int], "images": int, "rounds": int, "data": str}
+_RECORD = {
+    **dict.fromkeys(("name", "method", "precision", "device"), str),
+    **dict.fromkeys(("seed", "batch_size", "trained_parameters", "labels_used"), int),
+    **dict.fromkeys(("seconds", "peak_memory_mb"), _NUMBER),
+    "dataset": set(DATASETS),
+    "setting": set(SETTINGS),
+    "combine": set(RULES),
+    "mean_error": _ERROR,
+    "used_source_data": bool,
+    "hyperparameters": dict,
+    "members": [{"name": str, "weights_hash": str, "published": bool, "parameters": int}],
+    "stream": {"fingerprint": str, "official_data": bool, "design": _DESIGN},
+    "domains": [_DOMAIN],
+}
+
+
+def _require(value: Any, shape: Any, where: str) -> None:
+    """A JSON Schema validator would take most of a report's time over 1,000 records."""
+    if isinstance(shape, dict) and isinstance(value, dict):
+        for name, inner in shape.items():
+            _require(value.get(name, ...), inner, name)
+    elif isinstance(shape, list) and isinstance(value, list) and value:
+        for item in value:
+            _require(item, shape[0], where)
+    elif isinstance(shape, set) and isinstance(value, str) and value in shape:
+        return
+    elif isinstance(shape, dict | list | set) or not isinstance(value, shape):
+        raise ValueError(f"'{where}' is missing or has the wrong type")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"it holds {text}")
+    return number
+
+
+def parse(content: bytes, origin: str) -> Record:
+    try:
+        record = json.loads(content, parse_constant=_finite, parse_float=_finite)
+        _require(record, {"format": int}, "the record")
+        if record["format"] > FORMAT:
+            raise ValueError(f"its format {record['format']} needs a newer release of tta_plugins")
+        _require(record, _RECORD, "the record")
+        if record["setting"] == "offline":
+            _require(record["domains"], [_OFFLINE_DOMAIN], "domains")
+        if any(len(domain["member_errors"]) != len(record["members"]) for domain in record["domains"]):
+            raise ValueError("its member errors do not match its members")
+        mean, stated = mean_error([domain["error"] for domain in record["domains"]]), record["mean_error"]
+        if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
+            raise ValueError(f"mean_error is {stated}, but its domains give {mean}")
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise UserError(f"{origin} is damaged: {first_line(error)}") from error
+    return record
+
+
+def read(path: Path) -> Record:
+    return parse(path.read_bytes(), str(path))
+
+
+def caveat(record: Record) -> str:
+    """Why the run's figures cannot stand beside published ones, if so."""
+    if record["dataset"] == "demo":
+        return "A demo on small digits: not a benchmark result."
+    if record["dataset"] == "folder":
+        return ""
+    doubts = (
+        []
+        if record["stream"]["official_data"]
+        else [f"the images are not the official {DATASETS[record['dataset']].title}"]
+    )
+    if not all(member["published"] for member in record["members"]):
+        doubts.append("the weights are not the published ones")
+    return f"Stand-in figures: {' and '.join(doubts)}." if doubts else ""

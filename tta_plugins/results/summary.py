@@ -1,0 +1,38 @@
+"""The table that closes a single run."""
+
+from typing import Any
+
+from tta_plugins.catalogue import domain_title
+from tta_plugins.results.grid import Grid
+from tta_plugins.results.predictions import mean_error
+from tta_plugins.results.record import Record, caveat
+
+
+def _figures(domain: dict[str, Any]) -> list[float | None]:
+    offline = [domain["source_error"], domain["best_epoch"]["error"]] if "source_error" in domain else []
+    clean = [domain["clean_error"]] if "clean_error" in domain else []
+    return [domain["error"], *offline, *clean, *domain["member_errors"]]
+
+
+def closing_table(record: Record) -> Grid:
+    domains, notes = record["domains"], [caveat(record)]
+    header = ["domain", f"error ({record['combine']})"]
+    if record["setting"] == "offline":
+        header += ["source", "best epoch"]
+        notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
+    header += ["clean after"] * ("clean_error" in domains[0]) + [member["name"] for member in record["members"]]
+
+    def mean_row(title: str, chosen: list[dict[str, Any]]) -> tuple[str, list[float | None]]:
+        return title, [mean_error(column) for column in zip(*map(_figures, chosen), strict=True)]
+
+    rows = [(domain_title(domain["name"], domain["severity"]), _figures(domain)) for domain in domains]
+    rounds = record["stream"]["design"]["rounds"]
+    if rounds > 1:
+        rows = [mean_row(f"round {n}", [d for d in domains if d["round"] == n]) for n in range(1, rounds + 1)]
+    hardest = [domain for domain in domains if domain["severity"] == 5]
+    if 0 < len(hardest) < len(domains):
+        rows.append(mean_row("mean at 5", hardest))
+    rows.append(mean_row("mean", domains))
+    cells = [[title, *("-" if value is None else f"{value:.2f}" for value in values)] for title, values in rows]
+    title = f"{record['name']}, {record['setting']}: error in %; {record['seconds']:.1f} s of adaptation"
+    return Grid(title, header, cells, [note for note in notes if note])

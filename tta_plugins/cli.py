@@ -91,7 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with logging_to():
             # Imported only now, so that --help answers at once and the commands that read records never load torch.
-            return import_module(f"tta_plugins.commands.{command}").main(arguments) or 0
+            import_module(f"tta_plugins.commands.{command}").main(arguments)
+        return 0
     except BrokenPipeError:
         return 1
     except (UserError, OSError) as error:

@@ -3,4 +3,4 @@ MODEL:
   ADAPTATION: clesp_plus
 OPTIM:
   METHOD: Adam
-  LR: 3e-3
+  LR: 2e-3

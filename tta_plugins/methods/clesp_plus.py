@@ -8,26 +8,24 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.methods.base import EnsembleMethod
-from tta_plugins.methods.parts import class_mix, losses, views, voting
+from tta_plugins.methods.parts import class_mix, losses, voting
 from tta_plugins.methods.parts.augment import per_image_view
 from tta_plugins.methods.parts.averaging import RunningMean, SourceWeights, move_towards
+from tta_plugins.methods.parts.lookout import Lookout, Sighting
 from tta_plugins.methods.parts.norm_layers import norm_parameters
 from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
 from tta_plugins.options import Option
 
 LEAST_TO_LEARN = 64  # smaller batches wait until they add up to this
-SKEW_RAMP = (0.04, 0.08)  # class concentrations at which a stream counts as even, and as skewed
-TEMPERATURE = 0.5
 
 
 class CLESPPlus(EnsembleMethod):
     """Adapts the norm layers of `members` in place. Set `flip` to False where a mirror image changes the class."""
 
     options = {
-        "teacher": Option("CLESP_PLUS.TEACHER", choices=("mean", "paper", "self")),
+        "teacher": Option("CLESP_PLUS.TEACHER", choices=("paper", "self")),
         "loss": Option("CLESP_PLUS.LOSS", choices=tuple(losses.TO_TARGET)),
-        "views": Option("CLESP_PLUS.VIEWS", low=1, high=3),
+        "filtered_views": Option("CLESP_PLUS.VIEWS"),
         "flip": Option("CLESP_PLUS.FLIP"),
         "balance": Option("CLESP_PLUS.BALANCE"),
         "augment": Option("CLESP_PLUS.AUGMENT"),
@@ -40,12 +38,12 @@ class CLESPPlus(EnsembleMethod):
     def __init__(
         self,
         members: Iterable[nn.Module],
-        optim: Optim = Optim(lr=3e-3),
+        optim: Optim = Optim(lr=2e-3),
         *,
         combine: str | None = None,
-        teacher: str = "mean",
+        teacher: str = "paper",
         loss: str = "symmetric",
-        views: int = 3,
+        filtered_views: bool = True,
         flip: bool = True,
         balance: bool = True,
         augment: bool = True,
@@ -55,53 +53,26 @@ class CLESPPlus(EnsembleMethod):
     ) -> None:
         super().__init__(members, combine)
         self.members.requires_grad_(False)
-        self.statistics = ViewStatistics(self.members, views)
         self.optimizer = optim(parameter for member in self.members for parameter in norm_parameters(member))
+        self.lookout = Lookout(self.members, filtered_views, flip, watch_skew).to(self.optimizer.diverged.device)
         self.source = SourceWeights(self.optimizer.trained)
-        self.teacher, self.views, self.flip, self.balance, self.augment = teacher, views, flip, balance, augment
-        self.pull, self.watch_skew, self.use_prior = pull, watch_skew, use_prior
+        self.teacher, self.flip, self.balance, self.augment = teacher, flip, balance, augment
+        self.pull, self.use_prior = pull, use_prior
         self.distance = losses.TO_TARGET[loss]
-        self.predicted_mix, self.target_mix, self.agreement = RunningMean(), RunningMean(), RunningMean()
+        self.target_mix = RunningMean()
         self.waiting: list[tuple[Tensor, Tensor]] = []
 
-    def _look(self, images: Tensor, remember: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """The members' logits merged over the views, the recent class mix, and how skewed that is, from 0 to 1."""
-        seen = [images, views.smoothed(images, self.flip), views.despeckled(images)][: self.views]
-        share = min(1.0, len(images) / SPAN)
-
-        def member_logits(view: int, caution: Tensor | None) -> Tensor:
-            with self.statistics.of_view(view, caution, remember):
-                return EnsembleMethod.predict(self, seen[view])
-
-        def recent(average: RunningMean, new: Tensor, initial: Tensor) -> Tensor:
-            return average.update(new, share, initial) if remember else average.value(initial).lerp(new, share)
-
-        # Batch statistics make any batch look even, so one view keeps the source's in the deep layers.
-        probe_view = PROBE % len(seen)
-        probe = member_logits(probe_view, None if self.watch_skew else images.new_zeros((), dtype=torch.float32))
-        predicted = probe.mean(0).argmax(1, keepdim=True)
-        mix = torch.zeros_like(probe[0]).scatter_(1, predicted, 1.0).mean(0)
-        mix = recent(self.predicted_mix, mix, class_mix.uniform_like(mix))
-        even, skewed = SKEW_RAMP
-        concentration = class_mix.concentration(mix, samples=len(images) * (2 - share) / share)
-        self.dbg = concentration
-        skew = ((concentration - even) / (skewed - even)).clamp(0, 1) * self.watch_skew
-        logits = torch.stack([probe if view == probe_view else member_logits(view, skew) for view in range(len(seen))])
-        agreements = voting.agreement(logits).mean(1)
-        return views.merge(logits, recent(self.agreement, agreements, torch.ones_like(agreements))), mix, skew
-
-    def _with_prior(self, logits: Tensor, mix: Tensor, skew: Tensor) -> Tensor:
-        return logits + self.use_prior * skew * (mix + 0.1 / len(mix)).log()
+    def _answer(self, seen: Sighting) -> Tensor:
+        """In a skewed stream, the recent class mix is a prior worth using."""
+        return seen.logits + self.use_prior * seen.skew * (seen.mix + 0.1 / len(seen.mix)).log()
 
     def predict(self, images: Tensor) -> Tensor:
-        return self._with_prior(*self._look(images, remember=False))
+        return self._answer(self.lookout(super().predict, images, remember=False))
 
     def _targets(self, logits: Tensor) -> Tensor:
         """Target logits: one set for the ensemble, or one per member if each teaches itself."""
-        if self.teacher == "paper":
-            probs = voting.of_member(logits, voting.elect(logits).teacher).softmax(1)[None]
-        else:
-            probs = ((logits if self.teacher == "self" else logits.mean(0, keepdim=True)) / TEMPERATURE).softmax(2)
+        teachers = logits if self.teacher == "self" else voting.of_member(logits, voting.elect(logits).teacher)[None]
+        probs = teachers.softmax(2)
         if self.balance:
             mix, share = probs.mean(1), class_mix.batch_share(*logits.shape[1:])
             histories = self.target_mix.value(class_mix.uniform_like(mix))
@@ -110,27 +81,29 @@ class CLESPPlus(EnsembleMethod):
         return probs.clamp_min(1e-8).log()
 
     def _learn(self, images: Tensor, logits: Tensor, skew: Tensor) -> None:
-        targets = self._targets(logits)
-        students = EnsembleMethod.predict(self, per_image_view(images, self.flip) if self.augment else images)
-        # A step is noisier with fewer samples per class; OPTIM.LR is for the 20 of CIFAR-10 at batch 200.
+        students = super().predict(per_image_view(images, self.flip) if self.augment else images)
+        loss = self.distance(students, self._targets(logits)).mean()
+        # A step is noisier with fewer samples per class. The learning rate is for the 20 of CIFAR-10 at batch 200.
         lr_factor = math.sqrt(min(1.0, len(images) / logits.shape[2] / 20))
-        self.optimizer.minimise(self.distance(students, targets).mean(), when=skew < 0.5, lr_factor=lr_factor)
+        self.optimizer.minimise(loss, when=skew < 0.5, lr_factor=lr_factor)
         move_towards(self.optimizer.trained, self.source.values(), self.pull)
 
+    def _learn_when_enough(self, images: Tensor, seen: Sighting) -> None:
+        alike = [pair for pair in self.waiting if pair[0].shape[1:] == images.shape[1:]]
+        self.waiting = [*alike, (images.detach().clone(), seen.logits)]
+        if sum(len(waited) for waited, _ in self.waiting) >= LEAST_TO_LEARN:
+            batch = torch.cat([waited.to(images) for waited, _ in self.waiting])
+            logits = torch.cat([known.to(seen.logits) for _, known in self.waiting], dim=1)
+            self.waiting = []
+            self._learn(batch, logits, seen.skew)
+
     def adapt(self, images: Tensor) -> Tensor:
-        logits, mix, skew = self._look(images, remember=True)
+        seen = self.lookout(super().predict, images, remember=True)
         if len(images) >= LEAST_TO_LEARN:
-            self._learn(images, logits, skew)
+            self._learn(images, seen.logits, seen.skew)
         else:
-            alike = [
-                (old.to(images), known.to(logits)) for old, known in self.waiting if old.shape[1:] == images.shape[1:]
-            ]
-            self.waiting = [*alike, (images.detach().clone(), logits)]
-            if sum(len(old) for old, _ in self.waiting) >= LEAST_TO_LEARN:
-                waited, known = zip(*self.waiting, strict=True)
-                self.waiting = []
-                self._learn(torch.cat(waited), torch.cat(known, dim=1), skew)
-        return self._with_prior(logits, mix, skew)
+            self._learn_when_enough(images, seen)
+        return self._answer(seen)
 
     def replayable(self, batch_size: int) -> bool:
         return batch_size >= LEAST_TO_LEARN
@@ -140,6 +113,3 @@ class CLESPPlus(EnsembleMethod):
 
     def set_extra_state(self, state: Any) -> None:
         self.waiting = list(state)
-
-
-PROBE = -1

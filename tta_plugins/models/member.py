@@ -58,7 +58,7 @@ class Member(nn.Module):
 
     def try_channels_last(self, images: Tensor) -> None:
         """Convolutions are faster with channels last, but a network that calls `view` on feature maps cannot run so."""
-        for self.layout in (torch.channels_last, torch.contiguous_format):  # noqa: B020
+        for self.layout in (torch.channels_last, torch.contiguous_format):
             self.network.to(memory_format=self.layout)  # type: ignore[call-overload]
             try:
                 self.count_classes(images)

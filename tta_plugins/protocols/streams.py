@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from yacs.config import CfgNode
 
-from tta_plugins.catalogue import CLEAN, domain_title
-
-GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
+from tta_plugins.catalogue import CLEAN, GRADUAL, domain_title
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.voting import agreement
-
 SHARPNESS = 30.0
 
 
@@ -23,19 +21,12 @@ def _smooth(images: Tensor, side: float) -> Tensor:
     return images
 
 
-def smoothed(images: Tensor, flip: bool) -> Tensor:
-    return _smooth(images.flip(3) if flip else images, 0.2)
-
-
-def despeckled(images: Tensor) -> Tensor:
-    """The median of each pixel and its four neighbours, lightly smoothed."""
-    return _smooth(torch.stack([images, *_neighbours(images)], dim=4).median(4).values, 0.15)
-
-
-def weigh_by_agreement(logits: Tensor) -> Tensor:
-    """Merge (views, members, batch, classes) over the views, favouring those on which the members agree."""
-    return merge(logits, agreement(logits).mean(1))
+def all_views(images: Tensor, flip: bool) -> list[Tensor]:
+    """As given; mirrored and smoothed; and the median of each pixel and its four neighbours, lightly smoothed."""
+    median = torch.stack([images, *_neighbours(images)], dim=4).median(4).values
+    return [images, _smooth(images.flip(3) if flip else images, 0.2), _smooth(median, 0.15)]
 
 
 def merge(logits: Tensor, agreements: Tensor) -> Tensor:
+    """Average (views, members, batch, classes) over the views, favouring those on which the members agree."""
     return (logits * (SHARPNESS * agreements).softmax(0).view(-1, 1, 1, 1)).sum(0)

@@ -1,0 +1,1 @@
+"""Adapters that run our methods inside other frameworks."""

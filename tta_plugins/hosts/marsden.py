@@ -1,0 +1,140 @@
+"""Our methods inside an unedited checkout of mariodoebler/test-time-adaptation, run by its own `test_time.py`."""
+
+import logging
+import os
+import runpy
+import sys
+import tempfile
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+import yaml
+from torch import Tensor
+from yacs.config import CfgNode
+
+from tta_plugins import console, machine
+from tta_plugins.catalogue import CLEAN, DATASETS
+from tta_plugins.config.keys import CORE, method_keys
+from tta_plugins.config.loading import Config
+from tta_plugins.config.reading import nest
+from tta_plugins.errors import UserError
+from tta_plugins.experiment import Experiment
+from tta_plugins.files import user_path
+from tta_plugins.imports import robustbench_requirements
+from tta_plugins.inputs import Inputs
+from tta_plugins.methods.parts import voting
+
+_NEEDS = ("einops", "iopath", "open_clip", "webdataset")
+_BARE_PACKAGES = ("augmentations", "datasets", "models", "utils")  # no __init__.py, so installed namesakes would win
+_NOT_IN_HOST = (
+    "CORRUPTION.ROUNDS",
+    "CORRUPTION.SHUFFLE_ORDER",
+    "MODEL.SAVE_ADAPTED",
+    "TEST.CLEAN_AFTER",
+)
+
+
+def find_checkout(text: str) -> Path:
+    folder = user_path(text).resolve()
+    for name in ("test_time.py", "conf.py", "utils/registry.py"):
+        if not (folder / name).is_file():
+            inner = f" Did you mean {folder / 'classification'}?" if (folder / "classification").is_dir() else ""
+            raise UserError(f"{folder} is not the `classification` folder of the framework: it has no {name}.{inner}")
+    missing = [name for name in _NEEDS if find_spec(name) is None]
+    if missing:
+        raise UserError(f'The framework needs {", ".join(missing)}: install our extra, pip install ".[marsden]".')
+    return folder
+
+
+def enter(checkout: Path) -> Any:
+    """Make this process the host's, for good, and return its `conf` module. Load all of our inputs first."""
+    claimed = (
+        "conf",
+        "methods",
+        "robustbench",
+        *_BARE_PACKAGES,
+    )  # its own `robustbench` differs from the installed one
+    for name in [name for name in sys.modules if name.partition(".")[0] in claimed]:
+        del sys.modules[name]
+    for name in _BARE_PACKAGES:
+        sys.modules[name] = ModuleType(name)
+        sys.modules[name].__path__ = [str(checkout / name)]
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(checkout))
+    os.chdir(checkout)  # its image lists are named by relative paths
+    try:
+        with robustbench_requirements():
+            import_module("methods")
+    except ImportError as error:
+        raise UserError(f"The framework in {checkout} does not import: {error}.") from error
+    return import_module("conf")
+
+
+def host_values(config: Config) -> dict[str, Any]:
+    """Our keys in the host's spelling. Call it before `enter`, which changes the working directory."""
+    values, cfg = dict(config.values), config.cfg
+    refused = [f"{key} {values[key]}" for key in _NOT_IN_HOST if values[key] != CORE[key].default]
+    for key, ours in (("SETTING", "offline"), ("CORRUPTION.SUBSET", "balanced"), ("PEER", "tent"), ("PEER", "cotta")):
+        refused += [f"{key} {ours}"] * (values[key] == ours)
+    family = DATASETS[cfg.CORRUPTION.DATASET].family
+    if refused or not family:
+        raise UserError(f"The framework has no {refused[0] if refused else f'data set {cfg.CORRUPTION.DATASET}'}.")
+    values["CORRUPTION.DATASET"] = f"{family}_c"
+    values["CORRUPTION.TYPE"] = ["none" if name == CLEAN else name for name in cfg.CORRUPTION.TYPE]
+    if family == "imagenet":  # to the host, -1 is RobustBench's list
+        values["CORRUPTION.NUM_EX"] = {5000: -1, -1: 50_000}.get(cfg.CORRUPTION.NUM_EX, cfg.CORRUPTION.NUM_EX)
+    return values | {key: str(user_path(values[key]).resolve()) for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR")}
+
+
+def known_to(node: CfgNode, values: dict[str, Any]) -> dict[str, Any]:
+    """The nested `values` that the host's config has keys for."""
+    return {
+        name: known_to(node[name], value) if isinstance(value, dict) else value
+        for name, value in values.items()
+        if name in node
+    }
+
+
+class _Guest:
+    """All that the host's runner uses of a method: `reset`, and a call that gives scores."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.schedule, self.device, self.combine = experiment.schedule, experiment.inputs.device, experiment.combine
+
+    def reset(self) -> None:
+        self.schedule.reset()
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return voting.combine(self.schedule(images.to(self.device)), self.combine).to(images.device)
+
+
+def run(checkout: Path, config: Config) -> None:
+    values = host_values(config)
+    with console.logged_warnings(), machine.explaining_memory_errors():
+        experiment = Experiment(Inputs(config))
+    conf = enter(checkout)
+    registry = import_module("utils.registry").ADAPTATION_REGISTRY
+    name = config.cfg.MODEL.ADAPTATION.rpartition(":")[2].lower()
+    name = f"tta_plugins_{name}" if name in registry.registered_names() else name
+
+    def construct(**offered: Any) -> _Guest:
+        return _Guest(experiment)
+
+    construct.__name__ = name
+    registry.register(construct)
+    # The host would load one model of its own, which nothing here uses.
+    vars(import_module("models.model"))["get_model"] = lambda *wishes: (torch.nn.Identity(), None)
+    values |= {"MODEL.ADAPTATION": name, "MODEL.ARCH": " + ".join(experiment.member_names)}
+    for section, node in nest({key: values[key] for key in method_keys(config.method)}).items():
+        conf._C.setdefault(section, CfgNode(node) if isinstance(node, dict) else node)  # so that its log shows our keys
+    logging.getLogger("tta_plugins").propagate = False
+    machine.seed_all(config.cfg.RNG_SEED)  # the host leaves seed 0 unseeded
+    with tempfile.TemporaryDirectory() as scratch, machine.explaining_memory_errors():
+        path = Path(scratch, f"{name}.yaml")
+        path.write_text(yaml.safe_dump(known_to(conf._C, nest(values | {"DESC": ""}))), encoding="utf-8")
+        sys.argv = ["test_time.py", "--cfg", str(path)]
+        runpy.run_path("test_time.py", run_name="__main__")

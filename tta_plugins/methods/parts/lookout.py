@@ -1,0 +1,71 @@
+"""How CLESP+ predicts: three passes over three views, which also tell whether the stream is skewed to a few classes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.methods.parts import class_mix, views, voting
+from tta_plugins.methods.parts.averaging import RunningMean
+from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
+
+CONCENTRATION_RAMP = (0.04, 0.08)  # from an even class mix to an uneven one
+AGREEMENT_RAMP = (-0.03, 0.01)  # from batch statistics helping to their hurting
+
+
+class Sighting(NamedTuple):
+    logits: Tensor  # (members, batch, classes), merged over the views
+    mix: Tensor  # the share of each class among recent predictions
+    skew: Tensor  # from 0 to 1
+
+
+def _ramp(value: Tensor, low: float, high: float) -> Tensor:
+    return ((value - low) / (high - low)).clamp(0, 1)
+
+
+class Lookout(nn.Module):
+    was_uneven: Tensor
+
+    def __init__(self, members: nn.ModuleList, filtered_views: bool, flip: bool, watch_skew: bool) -> None:
+        super().__init__()
+        self.filtered_views, self.flip, self.watch_skew = filtered_views, flip, watch_skew
+        self.statistics = ViewStatistics(members, views=3)
+        self.mix = RunningMean()
+        self.agreements = nn.ModuleList(RunningMean() for _ in range(3))
+        self.register_buffer("was_uneven", torch.tensor(False))
+
+    def _views(self, images: Tensor) -> list[Tensor]:
+        if not self.filtered_views:
+            return [images] * 3
+        given, smoothed, despeckled = views.all_views(images, self.flip)
+        # While classes look uneven, the probe takes the view that noise misleads least.
+        return [despeckled.where(self.was_uneven, given), smoothed, given.where(self.was_uneven, despeckled)]
+
+    def forward(self, member_logits: Callable[[Tensor], Tensor], images: Tensor, remember: bool) -> Sighting:
+        seen, share = self._views(images), min(1.0, len(images) / SPAN)
+        no_caution = images.new_zeros((), dtype=torch.float32)
+
+        def recent(average: nn.Module, new: Tensor, initial: Tensor) -> Tensor:
+            assert isinstance(average, RunningMean)
+            return average.update(new, share, initial) if remember else average.value(initial).lerp(new, share)
+
+        def judge(view: int, caution: Tensor | None) -> tuple[Tensor, Tensor]:
+            with self.statistics.of_view(view, caution, remember):
+                logits = member_logits(seen[view])
+            return logits, recent(self.agreements[view], voting.agreement(logits).mean(), no_caution + 1)
+
+        # Batch statistics make any batch look even, so the probe does without them in the later layers.
+        probe, probe_agreement = judge(0, None if self.watch_skew else no_caution)
+        plain, plain_agreement = judge(1, no_caution)
+        mix = torch.zeros_like(probe[0]).scatter_(1, probe.mean(0).argmax(1, keepdim=True), 1.0).mean(0)
+        mix = recent(self.mix, mix, class_mix.uniform_like(mix))
+        concentration = class_mix.concentration(mix, samples=len(images) * (2 - share) / share)
+        uneven = _ramp(concentration, *CONCENTRATION_RAMP) * self.watch_skew
+        # Few predicted classes mean a skewed stream only if batch statistics do no better. Otherwise the probe collapsed.
+        skew = uneven * _ramp(probe_agreement - plain_agreement, *AGREEMENT_RAMP)
+        last, last_agreement = judge(2, skew)
+        if remember:
+            self.was_uneven.copy_(uneven > 0.5)
+        trust = [probe_agreement - (1 - skew) * concentration, plain_agreement - skew, last_agreement]
+        return Sighting(views.merge(torch.stack([probe, plain, last]), torch.stack(trust)), mix, skew)

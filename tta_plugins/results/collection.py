@@ -1,0 +1,36 @@
+"""Finding the runs under a folder."""
+
+from pathlib import Path
+
+from tta_plugins.errors import UserError
+from tta_plugins.results import record, submission
+from tta_plugins.results.comparison import Run, labelled
+
+PLANS = "sweeps"  # beside the run folders: a config for each run that a sweep has planned
+
+
+def collect(root: Path, submissions: bool) -> tuple[list[Run], list[str]]:
+    """The finished runs, and a line for each one that is damaged or missing."""
+    if not root.exists():
+        raise UserError(f"There is no folder {root}.")
+    paths = [root] if root.is_file() else sorted(root.rglob("*"))
+    runs, problems = [], []
+    for path in paths:
+        try:
+            if path.name == record.RESULTS:
+                run = Run(record.read(path), str(path.parent))
+                if not labelled(run.record):
+                    raise UserError(f"{path.parent} has no labels, so no error")
+                runs.append(run)
+            elif submissions and path.suffix.lower() == ".zip":
+                runs += submission.verify(path)[1]
+        except (UserError, OSError) as error:
+            problems.append(f"Skipped: {error}")
+    started = {path.parent for path in paths if path.name == record.LOG}
+    plans = [path for path in paths if path.parent.name == PLANS and path.suffix == ".yaml"]
+    for folder in sorted(started | {path.parent.parent / path.stem for path in plans}):
+        if not (folder / record.RESULTS).exists():
+            problems.append(f"Missing: {folder} {'is unfinished' if folder in started else 'has not started'}.")
+    if not runs:
+        raise UserError("\n".join([f"There are no finished runs in {root}.", *problems]))
+    return runs, problems

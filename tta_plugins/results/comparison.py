@@ -1,0 +1,157 @@
+"""Runs, sorted into the tables that they may share and the rows that they are seeds of."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tta_plugins.catalogue import DATASETS
+from tta_plugins.results.record import Record
+
+
+@dataclass(frozen=True)
+class Run:
+    record: Record
+    origin: str
+    submission: str = ""  # who submitted it, if it comes from an archive
+    track: str = ""
+
+
+@dataclass
+class Row:
+    """One method with one set of hyperparameters: a run per seed."""
+
+    name: str
+    runs: list[Run]
+    combine: str
+
+    @property
+    def records(self) -> list[Record]:
+        return [run.record for run in self.runs]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [record["seed"] for record in self.records]
+
+    def error(self, domain: dict[str, Any]) -> float:
+        return domain["errors"][self.combine]
+
+    def by_corruption(self, names: Sequence[str], figure: Any = None) -> np.ndarray:
+        """(runs, corruptions) of `figure`, by default the error. Severities and rounds are averaged."""
+        table = []
+        for record in self.records:
+            values = defaultdict(list)
+            for domain in labelled(record):
+                values[domain["name"]].append((figure or self.error)(domain))
+            table.append([sum(values[name]) / len(values[name]) for name in names])
+        return np.array(table)
+
+    def mean_errors(self) -> np.ndarray:
+        return np.array([np.mean([self.error(domain) for domain in labelled(record)]) for record in self.records])
+
+    def member_errors(self, field_name: str = "member_errors") -> np.ndarray:
+        return np.mean([domain[field_name] for record in self.records for domain in labelled(record)], axis=0)
+
+    def mean_of(self, field_name: str) -> float:
+        return float(np.mean([record[field_name] for record in self.records]))
+
+
+@dataclass
+class Comparison:
+    facts: dict[str, Any]  # what all its runs share
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def example(self) -> Record:
+        return self.rows[0].records[0]
+
+    @property
+    def corruptions(self) -> list[str]:
+        present = dict.fromkeys(domain["name"] for domain in labelled(self.example))
+        listed = self.example["stream"]["design"]["corruptions"]
+        return [name for name in dict.fromkeys([*listed, *present]) if name in present]
+
+    @property
+    def title(self) -> str:
+        design = self.example["stream"]["design"]
+        images = "all images" if design["images"] == -1 else f"{design['images']:,} images per domain"
+        parts = [DATASETS[self.facts["data set"]].title, self.facts["setting"]]
+        parts += [f"severity {' '.join(map(str, design['severities']))}"] * any(design["severities"])
+        parts += [f"{design['rounds']} rounds"] * (design["rounds"] > 1)
+        return ", ".join([*parts, images, f"batch {self.facts['batch size']}"])
+
+
+def labelled(record: Record) -> list[dict[str, Any]]:
+    return [domain for domain in record["domains"] if domain["error"] is not None]
+
+
+def _shared_facts(record: Record) -> dict[str, Any]:
+    design = dict(record["stream"]["design"])
+    visited = sorted((domain["name"], domain["severity"], domain["samples"]) for domain in labelled(record))
+    return {
+        "data set": record["dataset"],
+        "setting": record["setting"],
+        "members": [member["name"] for member in record["members"]],
+        "weights": [member["weights_hash"] for member in record["members"]],
+        "image count": sorted({samples for _, _, samples in visited}),
+        "batch size": record["batch_size"],
+        "stream": [design | {"images": None}, [entry[:2] for entry in visited]],
+    }
+
+
+def _grouped(runs: Iterable[Run], key: Any) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[json.dumps(key(run), sort_keys=True)].append(run)
+    return list(groups.values())
+
+
+def _row_key(run: Run) -> list[Any]:
+    return [run.submission, *(run.record[name] for name in ("name", "method", "hyperparameters", "precision"))]
+
+
+def _tell_apart(rows: list[Row]) -> None:
+    """Rows of one name get the hyperparameters that differ between them."""
+    by_name = defaultdict(list)
+    for row in rows:
+        by_name[row.name].append(row)
+    for namesakes in by_name.values():
+        settings = [row.records[0]["hyperparameters"] | {"method": row.records[0]["method"]} for row in namesakes]
+        keys = sorted({key for setting in settings for key in setting})
+        differing = [key for key in keys if len({str(setting.get(key)) for setting in settings}) > 1]
+        for row, setting in zip(namesakes, settings, strict=True):
+            details = [f"{key} {setting[key]}" for key in differing if key in setting]
+            details += [row.runs[0].submission] * bool(row.runs[0].submission)
+            row.name += f" ({', '.join(details)})" if details else ""
+
+
+def _comparison(runs: list[Run], combine: str | None) -> Comparison:
+    comparison = Comparison(_shared_facts(runs[0].record), [])
+    for seeds in _grouped(runs, _row_key):
+        repeats = _grouped(sorted(seeds, key=lambda run: run.record["seed"]), lambda run: run.record["seed"])
+        comparison.notes += [
+            f"Left out: {run.origin} repeats {same[0].origin}." for same in repeats for run in same[1:]
+        ]
+        record = seeds[0].record
+        comparison.rows.append(Row(record["name"], [same[0] for same in repeats], combine or record["combine"]))
+    _tell_apart(comparison.rows)
+    comparison.rows.sort(key=lambda row: (-row.mean_errors().mean(), row.name))
+    all_seeds = {seed for row in comparison.rows for seed in row.seeds}
+    missing = {row.name: sorted(all_seeds - set(row.seeds)) for row in comparison.rows}
+    listed = [f"{name} (seed {' '.join(map(str, seeds))})" for name, seeds in missing.items() if seeds]
+    comparison.notes += [f"Missing runs: {'; '.join(listed)}."] * bool(listed)
+    return comparison
+
+
+def compare(runs: Iterable[Run], combine: str | None = None) -> list[Comparison]:
+    """`combine` shows every row under one rule; None, under its own."""
+    comparisons = [_comparison(group, combine) for group in _grouped(runs, lambda run: _shared_facts(run.record))]
+    comparisons.sort(key=lambda comparison: (-len(comparison.rows), comparison.title, len(comparison.facts["members"])))
+    for comparison in comparisons[1:]:
+        differing = [name for name, value in comparison.facts.items() if value != comparisons[0].facts[name]]
+        comparison.notes.append(f"Not comparable with the first table: the runs differ in {', '.join(differing)}.")
+    return comparisons

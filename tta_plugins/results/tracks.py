@@ -1,0 +1,80 @@
+"""The standard tracks, and what in a set of runs departs from one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tta_plugins.catalogue import CORRUPTIONS, GRADUAL
+from tta_plugins.results.record import Record
+
+SEEDS = [1, 2, 3, 4, 5]
+_SETTINGS = {
+    "continual": "continual",
+    "episodic": "reset_each_shift",
+    "gradual": "gradual",
+    "mixed": "mixed_domains",
+    "correlated": "correlated",
+}
+
+
+def _track(dataset: str, setting: str) -> dict[str, Any]:
+    imagenet = dataset == "imagenetc"
+    return {
+        "data set": dataset,
+        "setting": setting,
+        "severity": list(GRADUAL) if setting == "gradual" else [5],
+        "corruption order": list(CORRUPTIONS),
+        "image count": [(50_000 if setting == "correlated" else 5000) if imagenet else 10_000],
+        "image subset": "first",
+        "batch size": 64 if imagenet else 200,
+        "rounds": 1,
+        "Dirichlet delta": 0,
+        "official images": True,
+        "target labels used": 0,
+    }
+
+
+TRACKS = {
+    f"{dataset}-{name}": _track(dataset, setting)
+    for dataset in ("cifar10c", "cifar100c", "imagenetc")
+    for name, setting in _SETTINGS.items()
+}
+
+
+def nearest_track(record: Record) -> str:
+    """The track of the run's data set and setting, or failing that a continual one."""
+    dataset = record["dataset"] if f"{record['dataset']}-continual" in TRACKS else "cifar10c"
+    names = {setting: name for name, setting in _SETTINGS.items()}
+    return f"{dataset}-{names.get(record['setting'], 'continual')}"
+
+
+def _as_run(record: Record) -> dict[str, Any]:
+    """Read from the domains where possible, since those are checked against the predictions."""
+    domains, design = record["domains"], record["stream"]["design"]
+    order = list(dict.fromkeys(domain["name"] for domain in domains))
+    ladders = {tuple(d["severity"] for d in domains if (d["name"], d["round"]) == (name, 1)) for name in order}
+    return {
+        "data set": record["dataset"],
+        "setting": record["setting"],
+        "severity": [severity for ladder in sorted(ladders) for severity in ladder],
+        "corruption order": order,
+        "image count": sorted({domain["samples"] for domain in domains}),
+        "image subset": design.get("subset"),
+        "batch size": record["batch_size"],
+        "rounds": max(domain["round"] for domain in domains),
+        "Dirichlet delta": design.get("dirichlet"),
+        "official images": record["stream"]["official_data"],
+        "target labels used": record["labels_used"],
+    }
+
+
+def _shown(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def departures(records: Sequence[Record], track: str) -> list[str]:
+    """`records` are the seeds of one method."""
+    wanted = TRACKS[track] | {"seeds": SEEDS}
+    seeds = {"seeds": sorted(record["seed"] for record in records)}
+    found = [(name, value) for record in records for name, value in (_as_run(record) | seeds).items()]
+    lines = [f"{name}: {_shown(value)}, not {_shown(wanted[name])}" for name, value in found if value != wanted[name]]
+    return list(dict.fromkeys(lines))

@@ -1,0 +1,79 @@
+"""From a sweep file to its runs."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tta_plugins.config.loading import load_config
+from tta_plugins.config.reading import Layer, find_config, flatten, read_mapping
+from tta_plugins.errors import UserError, choose
+from tta_plugins.files import write_text
+from tta_plugins.identity import run_folder
+from tta_plugins.results import record
+from tta_plugins.results.collection import PLANS
+
+MOST_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    folder: Path
+    config: str  # as YAML
+
+    @property
+    def plan(self) -> Path:
+        return self.folder.parent / PLANS / f"{self.folder.name}.yaml"
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / record.RESULTS).exists()
+
+    @property
+    def state(self) -> str:
+        return "finished" if self.finished else "resume" if (self.folder / record.LOG).exists() else "new"
+
+    def write_plan(self) -> None:
+        write_text(self.plan, self.config)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _read_sweep(path: Path) -> tuple[list[Path], dict[str, list[Any]]]:
+    content = {choose(f"key of the sweep {path}:", key, ("CFGS", "GRID")): v for key, v in read_mapping(path).items()}
+    names, grid = _as_list(content.get("CFGS") or []), content.get("GRID") or {}
+    if not names or not all(isinstance(name, str) for name in names) or not isinstance(grid, dict):
+        raise UserError(f"{path} needs CFGS, a list of configs, and may have GRID, which gives keys lists of values.")
+    axes = {key: _as_list(values) for key, values in flatten(grid, str(path)).items()}
+    for key, values in axes.items():
+        if not values:
+            raise UserError(f"{path}: GRID gives {key} no values.")
+    return [find_config(name, path.parent) for name in names], axes
+
+
+def plan_sweep(name: str, overrides: Layer) -> tuple[list[Job], dict[str, str]]:
+    """The distinct runs, and why each impossible one cannot run. An override replaces an axis of the grid."""
+    configs, axes = _read_sweep(find_config(name))
+    axes = {key: values for key, values in axes.items() if key not in overrides}
+    count = len(configs) * math.prod(map(len, axes.values()))
+    if count > MOST_RUNS:
+        raise UserError(f"This sweep has {count:,} runs; the limit is {MOST_RUNS:,}.")
+    jobs, failures = {}, {}
+    for values, path in itertools.product(itertools.product(*axes.values()), configs):
+        point = dict(zip(axes, values, strict=True))
+        varied = [f"{key} {value}" for key, value in point.items() if len(axes[key]) > 1]
+        title = " ".join([f"{path.parent.name}/{path.name}", *varied])
+        try:
+            config = load_config(path, point, overrides)
+        except UserError as error:
+            failures[title] = str(error)
+        else:
+            folder = run_folder(config)
+            jobs[folder] = Job(title, folder, config.to_yaml())
+    if not jobs:
+        raise UserError(next(iter(failures.values())))
+    return list(jobs.values()), failures

@@ -69,7 +69,7 @@ def check_method(method: str | type[Method], *, predicts_first: bool = True, **a
     """Raise `AssertionError` unless the method, built with `arguments`, keeps the contract.
 
     It runs on tiny BatchNorm, GroupNorm and LayerNorm networks, with a short batch and a batch of one.
-    Set `predicts_first` to False if `adapt` does not return what `predict` would have, as when it averages augmentations.
+    Set `predicts_first` to False if `adapt` does not return what `predict` would, as when it averages views.
     """
     kind = method_class(method) if isinstance(method, str) else method
     norms: list[Callable[[int], nn.Module]] = [

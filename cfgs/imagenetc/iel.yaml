@@ -7,6 +7,9 @@ MODEL:
 CORRUPTION:
   NUM_EX: 7000
   SUBSET: balanced
+  TYPE: [gaussian_noise, shot_noise, impulse_noise, defocus_blur, glass_blur, motion_blur, zoom_blur, snow, frost, fog,
+         brightness, contrast, elastic_transform, pixelate, jpeg_compression,
+         speckle_noise, gaussian_blur, spatter, saturate]
 TEST:
   BATCH_SIZE: 1
 OPTIM:

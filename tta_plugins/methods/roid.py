@@ -1,4 +1,4 @@
-"""ROID: certainty and diversity weights, weight ensembling, prior correction (Marsden et al., 2024, arXiv:2306.00650)."""
+"""ROID: weighted samples, weight ensembling and prior correction (Marsden et al., 2024, arXiv:2306.00650)."""
 
 import torch
 from torch import Tensor, nn

@@ -24,7 +24,7 @@ class Member(nn.Module):
         published: bool = False,
         gives_probabilities: bool = False,
     ) -> None:
-        """`side` is the size of the training images, if known; `published` is whether the weights are the released ones."""
+        """`side` is the size of the training images, if known; `published` says that the weights are released ones."""
         super().__init__()
         self.network = network
         self.set_normalisation(mean, std)

@@ -13,7 +13,7 @@ FORMAT = 1
 RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "config.yaml", "log.txt", ".lock"
 Record = dict[str, Any]
 
-# The fields that reports read, by example: a type, a tuple of allowed types or names, a list of one shape, or a mapping.
+# The fields that reports read, by example: a type, a tuple of types, a set of names, a list, or a mapping.
 _NUMBER, _ERROR = (int, float), (int, float, type(None))
 _DOMAIN = {
     "name": str,

@@ -62,7 +62,7 @@ class Lookout(nn.Module):
         mix = recent(self.mix, mix, class_mix.uniform_like(mix))
         concentration = class_mix.concentration(mix, samples=len(images) * (2 - share) / share)
         uneven = _ramp(concentration, *CONCENTRATION_RAMP) * self.watch_skew
-        # Few predicted classes mean a skewed stream only if batch statistics do no better. Otherwise the probe collapsed.
+        # Few predicted classes mean skew only if batch statistics do no better. Otherwise the probe collapsed.
         skew = uneven * _ramp(probe_agreement - plain_agreement, *AGREEMENT_RAMP)
         last, last_agreement = judge(2, skew)
         if remember:

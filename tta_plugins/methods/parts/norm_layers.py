@@ -25,7 +25,7 @@ def norm_parameters(model: nn.Module, skip: Callable[[str], bool] = lambda name:
     parameters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
     if not parameters:
         raise UserError(
-            "This method trains the scale and shift of BatchNorm, GroupNorm or LayerNorm layers, and the model has none."
+            "This method trains the parameters of BatchNorm, GroupNorm or LayerNorm layers, and the model has none."
         )
     return parameters
 

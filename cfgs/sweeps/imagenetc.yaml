@@ -1,0 +1,22 @@
+# The standard comparison: every batch method, in both protocols, over the five standard seeds.
+CFGS:
+  - ../imagenetc/source.yaml
+  - ../imagenetc/norm.yaml
+  - ../imagenetc/tent.yaml
+  - ../imagenetc/eata.yaml
+  - ../imagenetc/eta.yaml
+  - ../imagenetc/rdumb.yaml
+  - ../imagenetc/cotta.yaml
+  - ../imagenetc/sar.yaml
+  - ../imagenetc/roid.yaml
+  - ../imagenetc/deyo.yaml
+  - ../imagenetc/rotta.yaml
+  - ../imagenetc/rpl.yaml
+  - ../imagenetc/pl.yaml
+  - ../imagenetc/clesp.yaml
+  - ../imagenetc/clesp_plus.yaml
+GRID:
+  SETTING: [continual, episodic]
+  RNG_SEED: [1, 2, 3, 4, 5]
+  TEST.SHUFFLE: True  # so that seeds differ for the methods that draw nothing
+  SAVE_DIR: ./logs/imagenetc

@@ -1,0 +1,83 @@
+"""Tiny networks and made-up data sets."""
+
+import os
+import subprocess
+import sys
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def network(classes=10, width=4, norm=nn.BatchNorm2d):
+    head = nn.Linear(width * 4, classes)
+    nn.init.normal_(head.weight)
+    return nn.Sequential(
+        nn.Conv2d(3, width, 3, 2, 1), norm(width), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), head
+    )
+
+
+def hundred():
+    return network(100)
+
+
+def thousand():
+    return network(1000)
+
+
+def three():
+    return network(3)
+
+
+def without_norm():
+    return network(norm=nn.Identity)
+
+
+def members(count=3, **arguments):
+    torch.manual_seed(0)
+    return [network(width=4 + 2 * number, **arguments).eval() for number in range(count)]
+
+
+def images(count=32, seed=0, side=8):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.rand(count, 3, side, side, generator=generator) * torch.rand(count, 3, 1, 1, generator=generator)
+
+
+def weights(module):
+    return deepcopy(module.state_dict())
+
+
+def unchanged(module, before):
+    return all(torch.equal(value, before[name]) for name, value in module.state_dict().items())
+
+
+def write_cifar(root, classes=10, corruptions=("fog",), rows=50_000):
+    """The first 64 images of each severity are random; the rest of each file stays a hole."""
+    folder = root / f"CIFAR-{classes}-C"
+    folder.mkdir(parents=True, exist_ok=True)
+    np.save(folder / "labels.npy", (np.arange(50_000) % classes).astype(np.uint8))
+    generator = np.random.default_rng(0)
+    for name in corruptions:
+        pixels = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.uint8, (rows, 32, 32, 3))
+        for start in range(0, rows, 10_000):
+            pixels[start : start + 64] = generator.integers(256, size=(64, 32, 32, 3))
+    return folder
+
+
+def write_image(path, seed=0, size=(16, 16), mode="RGB"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8)
+    Image.fromarray(pixels).convert(mode).save(path)
+
+
+def python(*words, path=(ROOT, ROOT / "tests"), background=False):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+    arguments = [sys.executable, *map(str, words)]
+    if background:
+        return subprocess.Popen(arguments, env=environment, stdout=subprocess.DEVNULL, start_new_session=True)
+    return subprocess.run(arguments, env=environment, capture_output=True, text=True, timeout=900)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from helpers import images, members, unchanged, weights
+from scipy import ndimage
+
+from tta_plugins import CLESPPlus
+from tta_plugins.methods.parts import class_mix, views
+from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
+
+
+def test_views_match_scipys_filters():
+    batch = images(2)[..., :6]
+
+    def smooth(pixels, side):
+        kernel = np.array([side, 1 - 2 * side, side])
+        return ndimage.correlate(pixels, np.outer(kernel, kernel)[None, None], mode="nearest")
+
+    cross = ndimage.generate_binary_structure(2, 1)[None, None]
+    _, smoothed, despeckled = views.all_views(batch, flip=True)
+    np.testing.assert_allclose(smoothed, smooth(batch.numpy()[..., ::-1], 0.2), atol=1e-6)
+    median = ndimage.median_filter(batch.numpy(), footprint=cross, mode="nearest")
+    np.testing.assert_allclose(despeckled, smooth(median, 0.15), atol=1e-6)
+
+
+def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():
+    probs = (torch.randn(200, 10, generator=torch.Generator().manual_seed(0)) + torch.arange(10) / 3).softmax(1)
+    balanced = class_mix.balance(probs, torch.full((10,), 0.1), class_mix.batch_share(200, 10))
+    torch.testing.assert_close(balanced.mean(0), torch.full((10,), 0.1), atol=2e-3, rtol=0)
+    sure = (torch.eye(1000)[:64] * 9).softmax(1)
+    kept = class_mix.balance(sure, torch.full((1000,), 1e-3), class_mix.batch_share(64, 1000))
+    assert kept.diagonal().min() > 0.8 * sure[0, 0]
+
+
+@pytest.mark.parametrize(("classes", "batch"), [(10, 200), (100, 200), (1000, 64)])
+def test_concentration_is_near_zero_for_even_classes_whatever_their_number(classes, batch):
+    labels = torch.randint(classes, (batch,), generator=torch.Generator().manual_seed(0))
+    assert abs(class_mix.concentration(labels.bincount(minlength=classes) / batch, batch)) < 0.01
+    assert class_mix.concentration((labels % 2).bincount(minlength=classes) / batch, batch) > 0.35
+
+
+def test_statistics_from_single_images_reach_those_of_the_whole_batch():
+    member = torch.nn.BatchNorm2d(3).eval()
+    statistics, batch = ViewStatistics(torch.nn.ModuleList([member]), views=1), images(4)
+    with statistics.of_view(0, torch.tensor(0.0), remember=True):
+        outputs = torch.cat([member(image[None]) for _ in range(4 * SPAN) for image in batch])
+    expected = torch.nn.functional.batch_norm(batch, None, None, training=True)
+    torch.testing.assert_close(outputs[-4:], expected, atol=0.15, rtol=0.05)
+
+
+@pytest.mark.parametrize("batch", [1, 64])
+def test_costs_four_forward_passes_and_one_backward_pass_per_image(batch):
+    networks, seen = members(), []
+    networks[0].register_forward_hook(lambda _, inputs, output: seen.append((len(output), output.requires_grad)))
+    method = CLESPPlus(networks)
+    for part in images(64).split(batch):
+        method(part)
+    assert sum(count for count, _ in seen) == 4 * 64
+    assert sum(count for count, has_gradient in seen if has_gradient) == 64
+
+
+def test_trains_norm_layers_only_and_works_at_any_image_size():
+    networks = members()
+    before = weights(networks[0][0]), weights(networks[0][1])
+    CLESPPlus(networks, watch_skew=False)(images(64, side=21)[..., :13])
+    assert unchanged(networks[0][0], before[0]) and not unchanged(networks[0][1], before[1])
+
+
+@pytest.mark.parametrize("stream", [(), ("SETTING", "correlated"), ("TEST.BATCH_SIZE", 1, "CORRUPTION.NUM_EX", 100)])
+def test_beats_the_unadapted_ensemble_on_the_demo(demo, finish, stream):
+    words = ("CORRUPTION.TYPE", "[gaussian_blur,contrast]", "CORRUPTION.NUM_EX", 400, *stream)
+    errors = [finish(*demo(name, *words)).record["mean_error"] for name in ("source", "clesp_plus")]
+    assert errors[1] < errors[0] - 10
+
+
+def test_a_baseline_given_the_views_learns_as_it_does_without(demo, finish):
+    runs = [finish(*demo("tent", "MODEL.SAVE_ADAPTED", True, "MODEL.ADD_VIEWS", on)) for on in (False, True)]
+    saved = [torch.load(run.folder / "members/pixelate5/member0.pt") for run in runs]
+    torch.testing.assert_close(*saved, atol=0, rtol=0)
+    assert not runs[0].predicts_as(runs[1])

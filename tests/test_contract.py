@@ -1,0 +1,95 @@
+"""What must hold for every registered method."""
+
+import pytest
+import torch
+from helpers import images, members, network, unchanged, weights, without_norm
+
+from tta_plugins import CLESP, CLESPPlus, NormTuning, UserError, check_method, registry
+from tta_plugins.errors import NonFiniteError
+from tta_plugins.methods.tent import Tent
+
+SPECIAL = {
+    "cotta": {"views": 2, "predicts_first": False},  # it averages augmentations
+    "roid": {"predicts_first": False},  # it corrects for the batch's prior
+    "memo": {"views": 2, "predicts_first": False},
+    "clesp": {"guard": 0.0},
+    "eata": {"similarity_margin": 0.9},
+}
+
+
+@pytest.mark.filterwarnings("ignore:A member has no BatchNorm")
+@pytest.mark.parametrize("name", registry.method_names())
+def test_contract(name):
+    check_method(name, **SPECIAL.get(name, {}))
+
+
+@pytest.mark.parametrize(("name", "switch"), [("roid", {"prior_correction": False}), ("cotta", {"confidence": 0.0})])
+def test_roid_and_cotta_predict_first_too(name, switch):
+    check_method(name, **switch)
+
+
+class Forgetful(NormTuning):
+    calls = 0
+
+    def loss(self, images, logits):
+        self.calls += 1
+        return logits[:, self.calls % 3].mean()
+
+
+class Peeking(Tent):
+    def adapt(self, images):
+        super().adapt(images)
+        return self.model(images)
+
+
+@pytest.mark.parametrize(("method", "promise"), [(Forgetful, "state_dict"), (Peeking, "predict before")])
+def test_the_contract_catches_a_breach(method, promise):
+    with pytest.raises(AssertionError, match=promise):
+        check_method(method)
+
+
+@pytest.mark.parametrize("name", ["tent", "eata", "sar", "roid", "deyo", "rotta", "rpl", "pl"])
+def test_a_model_without_norm_layers_is_refused(name):
+    with pytest.raises(UserError, match="the model has none"):
+        registry.method_class(name)(without_norm())
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("eata", {"entropy_margin": 1e-30, "fisher_alpha": 0.0}),
+        ("sar", {"entropy_margin": 1e-30}),
+        ("deyo", {"entropy_cut": 1e-30}),
+        ("deyo", {"least_drop": 1.0}),
+        ("pl", {"threshold": 1.0}),
+    ],
+)
+def test_a_filter_that_keeps_nothing_changes_nothing(name, arguments):
+    model = members(1)[0]
+    before = weights(model)
+    registry.method_class(name)(model, **arguments)(images())
+    assert unchanged(model, before)
+
+
+def test_a_single_value_per_channel_falls_back_to_the_stored_statistics():
+    model, image = network().eval(), images(1, side=2)
+    torch.testing.assert_close(model(image), Tent(model)(image))
+
+
+@pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
+def test_a_non_finite_loss_is_an_error_and_spares_the_weights(kind):
+    method = kind(members())
+    with pytest.raises(NonFiniteError):
+        method(images(64) * torch.nan)
+    assert all(weight.isfinite().all() for weight in method.parameters())
+
+
+@pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
+def test_learns_in_inference_mode_and_after_train_and_to(kind):
+    method = kind(members(classes=2), **({"guard": 0.0} if kind is CLESP else {"watch_skew": False}))
+    before = weights(method.members)
+    with torch.inference_mode():
+        method.train()(images(64))
+    assert not unchanged(method.members, before) and not method.members[0].training
+    method.to(torch.device("cpu"), memory_format=torch.channels_last).reset()
+    assert unchanged(method.members, before) and method(images(64)).isfinite().all()

@@ -1,0 +1,122 @@
+import hashlib
+import io
+import socket
+import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import write_cifar
+
+from tta_plugins import UserError
+from tta_plugins.data import cifar as cifar_data
+from tta_plugins.data.downloads import Remote, download, download_folder
+from tta_plugins.models import cifar, zoo
+from tta_plugins.models.cifar_architectures import resnet20
+
+BODY = b"weights" * 1000
+MD5 = f"md5:{hashlib.md5(BODY).hexdigest()}"
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            running.requests.append(self.path)
+            self.send_response(404 if "absent" in self.path else 200)
+            self.send_header("Content-Length", len(running.body))
+            self.end_headers()
+            self.wfile.write(running.body[:100] if "cut" in self.path else running.body)
+
+        def log_message(self, *arguments):
+            """Keep the test's output clean."""
+
+    running = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    running.body, running.requests, running.url = BODY, [], f"http://127.0.0.1:{running.server_port}"
+    threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+    yield running
+    running.shutdown()
+    running.server_close()
+
+
+def left_behind():
+    return [path.name for path in Path().rglob("*") if path.is_file() and path.suffix != ".lock"]
+
+
+def saved(state):
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    return buffer.getvalue()
+
+
+def test_several_jobs_download_once(server):
+    with ThreadPoolExecutor(4) as pool:
+        paths = list(pool.map(lambda _: download(Remote(server.url, MD5), Path("a/file")), range(4)))
+    assert paths[0].read_bytes() == BODY and len(server.requests) == 1 and left_behind() == ["file"]
+
+
+@pytest.mark.parametrize(("path", "checksum"), [("/cut", ""), ("/absent", ""), ("/", "md5:0000")])
+def test_a_failed_download_leaves_nothing(server, path, checksum):
+    with pytest.raises(UserError, match="put it at a/file"):
+        download(Remote(server.url + path, checksum), Path("a/file"))
+    assert left_behind() == []
+
+
+def test_an_archive_unpacks_whole_into_an_empty_folder_or_from_a_copy_put_there_by_hand(server):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        tar.addfile(tarfile.TarInfo("set/labels.npy"))
+    server.body = buffer.getvalue()
+    Path("a/set").mkdir(parents=True)
+    download_folder(Remote(server.url), Path("a/set"), "set.tar")
+    assert left_behind() == ["labels.npy"]
+    Path("set.tar").write_bytes(server.body)
+    with pytest.raises(UserError, match="checksum"):
+        download_folder(Remote(server.url, MD5), Path("set"), "set.tar")
+    download_folder(Remote(server.url), Path("set"), "set.tar")
+    assert Path("set/labels.npy").exists() and Path("set.tar").exists() and len(server.requests) == 1
+
+
+def test_without_a_network_the_user_gets_the_url_the_place_and_the_demo(monkeypatch, refused):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/CIFAR-10-C.tar"
+        monkeypatch.setitem(cifar_data.ARCHIVES, 10, Remote(url))
+        message = refused("--cfg", "cfgs/cifar10c/clesp.yaml")
+    assert url in message and "data/CIFAR-10-C.tar" in message and "cfgs/demo/clesp.yaml" in message
+
+
+def test_published_cifar_weights_download_with_their_size_and_checksum(server, monkeypatch, command, refused):
+    write_cifar(Path("data"))
+    words = ("fetch", "--cfg", "cfgs/cifar10c/source.yaml", "MODEL.MEMBERS", "cifar:resnet20", "CORRUPTION.TYPE", "fog")
+    server.body = saved(resnet20(10).state_dict())
+    monkeypatch.setattr(cifar, "RELEASES", server.url)
+    assert "sha256:4118986f" in refused(*words)
+    assert server.requests == ["/resnet/cifar10_resnet20-4118986f.pt"]
+    monkeypatch.setitem(cifar.PUBLISHED["resnet20"][1], 10, (hashlib.sha256(server.body).hexdigest()[:8], 92.6))
+    outcome = command(*words)
+    assert outcome.status == 0 and "(1.1 MB)" in outcome.out and "100%" in outcome.err
+
+
+def test_the_zoo_loads_through_robustbench_and_keeps_no_quota_page(server, monkeypatch):
+    name = "Hendrycks2020AugMix_WRN"
+    monkeypatch.setattr(zoo, "DRIVE", server.url + "/{}")
+    server.body = b"<html>Quota exceeded</html>"
+    with pytest.raises(UserError, match="HTML page"):
+        zoo.zoo_member(name, "cifar10", Path("ckpt"))
+    assert left_behind() == []
+    network = zoo.zoo("cifar10")[name]["model"]()
+    state = {f"module.{key}": value for key, value in network.state_dict().items() if key not in ("mu", "sigma")}
+    server.body = saved({"state_dict": state})
+    assert torch.equal(zoo.zoo_member(name, "cifar10", Path("ckpt")).network.fc.weight, network.fc.weight)
+
+
+def test_a_zoo_checkpoint_that_robustbench_would_leave_random_is_refused():
+    path = Path("ckpt/imagenet/corruptions/Hendrycks2020AugMix.pt")
+    path.parent.mkdir(parents=True)
+    torch.save({"other": torch.zeros(1)}, path)
+    with pytest.raises(UserError, match="lacks 161 of"):
+        zoo.zoo_member("Hendrycks2020AugMix", "imagenet", Path("ckpt"))

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, write_cifar, write_image
+
+from tta_plugins.config.loading import load_config
+from tta_plugins.data.imagenet import robustbench_list
+from tta_plugins.models.providers import parse_member
+from tta_plugins.sweep.planning import plan_sweep
+
+PATHS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("cfgs/*/*.yaml"))
+SWEEPS = [path for path in PATHS if "sweeps" in path]
+FACTORIES = {
+    "cifar10c": "network",
+    "cifar100c": "hundred",
+    "imagenetc": "thousand",
+    "demo": "network",
+    "folder": "three",
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    for classes in (10, 100):
+        write_cifar(root, classes)
+        for number in range(classes):
+            write_image(root / f"clean{classes}" / f"{number:03}" / f"{number}.png", number)
+    for number, name in enumerate(robustbench_list()[:10]):
+        write_image(root / "ImageNet-C/fog/5" / name, number)
+        write_image(root / "val" / name, number)
+        write_image(root / "own/fog" / str(number % 3) / f"{number}.png", number)
+    return root
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if path not in SWEEPS])
+def test_a_step_of_every_config(path, data, finish):
+    config, dataset = load_config(path), Path(path).parent.name
+    assert all(parse_member(item, config.cfg) for item in config.member_items())
+    member = f"python:helpers:{FACTORIES[dataset]}"
+    words = {
+        "MODEL.MEMBERS": f"[{member},{member}]",
+        "DATA_DIR": data / "own" if dataset == "folder" else data,
+        "CLEAN_DIR": {"cifar10c": data / "clean10", "cifar100c": data / "clean100"}.get(dataset, ""),
+        "CORRUPTION.TYPE": "contrast" if dataset == "demo" else "fog",
+        "CORRUPTION.NUM_EX": 10 if config.cfg.SETTING == "offline" or config.cfg.TEST.BATCH_SIZE > 1 else 1,
+        "CORRUPTION.SUBSET": "first",
+        "SOURCE.NUM_SAMPLES": 4,
+        "TEST.N_AUGMENTATIONS": 2,
+    }
+    record = finish("--cfg", path, *(f"{key}={value}" for key, value in words.items())).record
+    assert record["name"] == Path(path).stem.replace("base", "source")
+    assert record["dataset"] == dataset and 0 <= record["mean_error"] <= 100
+
+
+@pytest.mark.parametrize("path", SWEEPS)
+def test_every_sweep_plans(path):
+    jobs, failures = plan_sweep(path, {})
+    assert jobs and not failures

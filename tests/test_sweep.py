@@ -1,0 +1,88 @@
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, python
+
+from tta_plugins.sweep import slurm
+
+
+@pytest.fixture
+def sweep(demo_cache):
+    def write(grid, names=("source", "tent")):
+        listed = ", ".join(f"cfgs/demo/{name}.yaml" for name in names)
+        common = f"CORRUPTION: {{NUM_EX: 100, TYPE: [[contrast, pixelate]]}}\n  CKPT_DIR: {demo_cache}"
+        Path("sweep.yaml").write_text(f"CFGS: [{listed}]\nGRID:\n  {common}\n  {grid}\n")
+        return "sweep", "sweep.yaml"
+
+    return write
+
+
+def finished():
+    return {path: path.stat().st_mtime_ns for path in Path("logs").glob("*/results.json")}
+
+
+def test_a_dry_run_lists_distinct_runs_and_writes_nothing(sweep, command):
+    words = sweep("RNG_SEED: [1, 2]\n  COTTA.AP: [0.1, 0.2]\n  MODEL.MEMBERS: [[demo:deep], [demo:deep, demo:wide]]")
+    assert command(*words, "--dry-run").out.count("\nnew ") == 2 * 2 * 2
+    assert command(*words, "--dry-run", "RNG_SEED", 7).out.count("_seed7_") == 2 * 2
+    assert not Path("logs").exists()
+
+
+def test_it_carries_on_past_failures_and_lists_them(sweep, command):
+    outcome = command(*sweep("MODEL.MEMBERS: [python:helpers:three, demo:deep]", ("clesp", "source")), "--jobs", 2)
+    assert outcome.status == 2 and len(finished()) == 1 and "Error in %" in outcome.out
+    assert "3 run(s) failed" in outcome.err and "at least 2 members" in outcome.err and "class counts" in outcome.err
+    assert "has not started" in command("report", "logs").out
+
+
+def test_killed_midway_it_finishes_on_a_second_call_even_if_that_is_started_twice(sweep, command):
+    words = sweep("RNG_SEED: [1, 2]")
+    first = python(ROOT / "benchmark.py", *words, background=True)
+    while not finished() and first.poll() is None:
+        time.sleep(0.02)
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    before = finished()
+    assert 0 < len(before) < 4
+    twin = python(ROOT / "benchmark.py", *words, background=True)
+    assert command(*words).status == 0 and twin.wait() == 0
+    assert len(finished()) == 4 and before.items() <= finished().items()
+    assert all(path.read_text().count("error % [pixelate5]") <= 1 for path in Path("logs").glob("*/log.txt"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("CFG: [a.yaml]", "Did you mean 'CFGS'"),
+        ("CFGS: absent.yaml", "no config file"),
+        ("CFGS: cfgs/demo/tent.yaml\nGRID: {RNG_SEED: []}", "no values"),
+        ("CFGS: cfgs/demo/tent.yaml\nGRID: {RNG_SED: [1]}", "Did you mean 'RNG_SEED'"),
+        (f"CFGS: cfgs/demo/tent.yaml\nGRID: {{RNG_SEED: {[*range(101)]}, DESC: {[*range(100)]}}}", "limit is 10,000"),
+    ],
+)
+def test_a_bad_sweep_file_is_named(refused, text, message):
+    Path("sweep.yaml").write_text(text)
+    assert message in refused("sweep", "sweep.yaml")
+
+
+def test_the_array_runs_through_submitit(sweep, command, monkeypatch):
+    """On the SLURM partition that TTA_SLURM_PARTITION names, or else on submitit's local executor."""
+    import submitit
+
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    partition = os.environ.get("TTA_SLURM_PARTITION")
+    if not partition:
+        monkeypatch.setattr(slurm, "_executor", lambda folder: submitit.AutoExecutor(folder, cluster="local"))
+    words = (*sweep("RNG_SEED: 1", ["tent"]), "--slurm", "--gpus", 0, "--time", 5, "--partition", partition or "any")
+    assert command(*words).status == 0 and len(finished()) == 1
+    assert slurm.Task().checkpoint("plan.yaml").args == ("plan.yaml",)
+
+
+def test_slurm_without_slurm(sweep, refused, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    assert "sbatch" in refused(*sweep("RNG_SEED: 1"), "--slurm")
+    assert "go with --slurm" in refused(*sweep("RNG_SEED: 1"), "--gpus", 1)

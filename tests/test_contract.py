@@ -1,17 +1,21 @@
 """What must hold for every registered method."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from helpers import images, members, network, unchanged, weights, without_norm
 
 from tta_plugins import CLESP, CLESPPlus, NormTuning, UserError, check_method, registry
+from tta_plugins.assembly import as_ensemble
 from tta_plugins.errors import NonFiniteError
+from tta_plugins.methods.schedule import Schedule
 from tta_plugins.methods.tent import Tent
 
 SPECIAL = {
     "cotta": {"views": 2, "predicts_first": False},  # it averages augmentations
     "roid": {"predicts_first": False},  # it corrects for the batch's prior
-    "memo": {"views": 2, "predicts_first": False},
+    "memo": {"views": 2, "batch_size": 2, "predicts_first": False},
     "clesp": {"guard": 0.0},
     "eata": {"similarity_margin": 0.9},
 }
@@ -93,3 +97,24 @@ def test_learns_in_inference_mode_and_after_train_and_to(kind):
     assert not unchanged(method.members, before) and not method.members[0].training
     method.to(torch.device("cpu"), memory_format=torch.channels_last).reset()
     assert unchanged(method.members, before) and method(images(64)).isfinite().all()
+
+
+@pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
+def test_to_moves_everything_that_a_step_touches(kind, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *arguments, **more: nullcontext())  # the meta device has none
+    method = kind(members())
+    method(images(64))
+    torch.__future__.set_swap_module_params_on_conversion(True)  # keeps parameters' identity, as a move to CUDA does
+    try:
+        method.to("meta")
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert method.step(images(64).to("meta")).device.type == "meta"
+
+
+@pytest.mark.parametrize("name", registry.method_names())
+def test_every_method_runs_in_mixed_precision(name):
+    ensemble = as_ensemble(registry.method_class(name), members(), {}, {"source": [images()]})
+    batch = images(1 if name == "memo" else 64)
+    logits = Schedule(ensemble, mixed_precision=True)(batch)
+    assert logits.dtype == torch.float32 and logits.shape == (3, len(batch), 10)

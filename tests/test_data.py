@@ -137,3 +137,9 @@ def test_images_that_sort_by_class_get_a_warning(finish):
 def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     image = Image.fromarray(np.full((4, 4), 0x8000, dtype=np.uint16))
     assert np.asarray(fit_photo((4, 4), image)).max() == 128
+
+
+def test_a_changed_image_is_not_answered_with_the_old_result(own_images, finish, refused):
+    finish(*FOLDER)
+    write_image(Path("data/day/emu/3.png"), 9, (40, 40))
+    assert "other weights or images" in refused(*FOLDER)

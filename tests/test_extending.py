@@ -67,7 +67,8 @@ def test_a_broken_plugin_is_named_and_stops_no_other(demo, command, finish, refu
 
 def test_the_readmes_library_lines_run_without_robustbench():
     (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    before = "import sys, helpers\nmodel_a, model_b, model_c = helpers.members()\ndevice = 'cpu'\nloader = [helpers.images(64)]\n"
+    before = "import sys, helpers\nmodel_a, model_b, model_c = helpers.members()\n"
+    before += "device, loader = 'cpu', [helpers.images(64)]\n"
     after = "assert predictions.shape == (64,)\nassert not {'robustbench', 'yacs'} & set(sys.modules)"
     outcome = python("-c", before + snippet + after)
     assert outcome.returncode == 0 and len(snippet.splitlines()) <= 6, outcome.stderr

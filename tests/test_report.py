@@ -66,6 +66,7 @@ def test_means_deviations_marks_and_the_best_in_bold(report):
         ({"members__0__name": "other"}, "members"),
         ({"members__0__weights_hash": "0"}, "weights"),
         ({"domains__0__samples": 3}, "image count"),
+        ({"stream__fingerprint": "0"}, "stream"),
         ({"stream__design__data": "0"}, "stream"),
         ({"stream__design__shuffle": True}, "stream"),
     ],

@@ -1,4 +1,4 @@
-"""Against real images and trained members. These skip unless TTA_STANDIN names such a folder; see docs/development.md."""
+"""Against real images and trained members. These skip unless TTA_STANDIN is set; see docs/development.md."""
 
 import json
 import os

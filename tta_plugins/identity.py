@@ -13,11 +13,16 @@ _WITHOUT_EFFECT = ("SAVE_DIR", "TEST.NUM_WORKERS")
 _SCHEDULE = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
 
 
+def is_eta(config: Config) -> bool:
+    return config.cfg.MODEL.ADAPTATION == "eata" and not config.cfg.EATA.FISHER_ALPHA
+
+
 def run_name(config: Config) -> str:
     """The run's row in a table."""
     cfg = config.cfg
-    is_eta = cfg.MODEL.ADAPTATION == "eata" and not cfg.EATA.FISHER_ALPHA
-    return cfg.DESC or ("eta" if is_eta else cfg.MODEL.ADAPTATION)
+    if is_eta(config):
+        return cfg.DESC or ("rdumb" if cfg.MODEL.RESET_AFTER_NUM_UPDATES else "eta")
+    return cfg.DESC or cfg.MODEL.ADAPTATION
 
 
 def run_folder(config: Config) -> Path:

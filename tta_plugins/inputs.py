@@ -22,8 +22,6 @@ from tta_plugins.protocols import streams
 from tta_plugins.protocols.ordering import order_stage
 from tta_plugins.protocols.splits import split_by_class
 
-_IMAGES_HASHED = 8  # per domain; enough to tell data sets apart without reading them
-
 
 def names_and_stages(config: Config) -> tuple[list[str], list[streams.Stage]]:
     cfg = config.cfg
@@ -98,11 +96,7 @@ class Inputs:
     def _content(self) -> Iterator[bytes]:
         for name, severity in sorted({domain for stage in self.stages for domain in stage.domains}):
             images = self.dataset.domain(name, severity)
-            yield images.labels.tobytes()
-            yield from (images[index].tobytes() for index in range(min(_IMAGES_HASHED, self._least(images))))
-
-    def _least(self, images: Any) -> int:
-        return len(images) if self.cfg.CORRUPTION.NUM_EX == -1 else self.cfg.CORRUPTION.NUM_EX
+            yield from images.signature(len(images) if self.cfg.CORRUPTION.NUM_EX == -1 else self.cfg.CORRUPTION.NUM_EX)
 
     def describe_stream(self) -> dict[str, Any]:
         """`fingerprint` pins the exact samples and resets; runs that share a `design` differ by seed alone."""

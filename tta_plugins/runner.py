@@ -1,6 +1,8 @@
 """One run, from its config to its folder."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +81,7 @@ def _run_locked(experiment: Experiment, described: dict[str, Any], folder: Path,
     log.info("%s on %s, in %s", identity.run_name(config), ", ".join(experiment.member_names), folder)
     for line in (streams.describe(config.cfg), *config.notes):
         log.info("%s", line)
-    if config.cfg.MODEL.ADAPTATION == "eata" and not config.cfg.EATA.FISHER_ALPHA:
+    if identity.is_eta(config):
         log.info("EATA.FISHER_ALPHA is 0, so this is ETA, not EATA.")
     if caveat := record.caveat({"dataset": config.cfg.CORRUPTION.DATASET} | described):
         log.info("%s", caveat)
@@ -100,31 +102,41 @@ def _run_locked(experiment: Experiment, described: dict[str, Any], folder: Path,
         log.info("mean error: %.2f%%", mean)
 
 
+def _is_finished(folder: Path, described: dict[str, Any]) -> bool:
+    if not (folder / record.RESULTS).exists():
+        return False
+    finished = record.read(folder / record.RESULTS)
+    require_same_inputs(folder, _inputs_fingerprint(finished), _inputs_fingerprint(described))
+    log.info("This run is already finished, in %s. To run it again, change SAVE_DIR.", folder)
+    return True
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / record.LOCK)
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Another process is on this run; waiting for it.")
+        held = lock.acquire()
+    with held:
+        yield
+
+
 def run(config: Config) -> Path:
     """Run, resume, or find finished. Returns the run's folder."""
     folder = identity.run_folder(config)
-    with console.logged_warnings() as warned:
-        with machine.explaining_memory_errors():
-            inputs = Inputs(config)
-            described = outputs.describe_inputs(inputs)
-            experiment = Experiment(inputs)
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / record.LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.info("Another process is on this run; waiting for it.")
-            lock.acquire()
-        try:
-            if (folder / record.RESULTS).exists():
-                finished = record.read(folder / record.RESULTS)
-                require_same_inputs(folder, _inputs_fingerprint(finished), _inputs_fingerprint(described))
-                log.info("This run is already finished, in %s. To run it again, change SAVE_DIR.", folder)
-            else:
+    with console.logged_warnings() as warned, machine.explaining_memory_errors():
+        inputs = Inputs(config)
+        described = outputs.describe_inputs(inputs)
+        if _is_finished(folder, described):
+            return folder
+        experiment = Experiment(inputs)  # the last thing that can refuse, so only now is there a folder
+        with _holding(folder):
+            if not _is_finished(folder, described):
                 with console.logging_to(folder / record.LOG):
                     for warning in warned:
                         log.warning("Warning: %s", warning, extra={"file_only": True})
                     _run_locked(experiment, described, folder, warned)
-        finally:
-            lock.release()
     return folder

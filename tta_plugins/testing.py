@@ -65,7 +65,9 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
     _require(not predicts_first or torch.allclose(logits, before, atol=1e-4), "predict before it learns")
 
 
-def check_method(method: str | type[Method], *, predicts_first: bool = True, **arguments: Any) -> None:
+def check_method(
+    method: str | type[Method], *, predicts_first: bool = True, batch_size: int = 40, **arguments: Any
+) -> None:
     """Raise `AssertionError` unless the method, built with `arguments`, keeps the contract.
 
     It runs on tiny BatchNorm, GroupNorm and LayerNorm networks, with a short batch and a batch of one.
@@ -87,4 +89,4 @@ def check_method(method: str | type[Method], *, predicts_first: bool = True, **a
                     kind, deepcopy(members), arguments, {"source": [_batch(0, 8)], "num_classes": _CLASSES}
                 )
 
-            _check(build, [40, 40, 7, 1], predicts_first)
+            _check(build, [batch_size, batch_size, batch_size // 6 + 1, 1], predicts_first)

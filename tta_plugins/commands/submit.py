@@ -24,6 +24,7 @@ def print_entries(entries: Iterable[dict[str, Any]]) -> None:
 
 def main(arguments: Namespace) -> None:
     out = user_path(arguments.out)
+    out = out / "submission.zip" if out.is_dir() else out
     if out.exists():
         raise UserError(f"{out} exists already. Give --out the name of a new file, such as submission.zip.")
     track = arguments.track and choose("track", arguments.track, tracks.TRACKS)

@@ -27,11 +27,8 @@ class Dataset(ABC):
     def domain(self, name: str, severity: int) -> Images:
         """Downloads and checks the files, and reads no more than their headers."""
         if (name, severity) not in self._opened:
-            self._opened[name, severity] = self.clean() if self.is_clean(name) else self.corrupted(name, severity)
+            self._opened[name, severity] = self.clean() if name == CLEAN else self.corrupted(name, severity)
         return self._opened[name, severity]
-
-    def is_clean(self, name: str) -> bool:
-        return name == CLEAN
 
     @abstractmethod
     def corrupted(self, name: str, severity: int) -> Images: ...

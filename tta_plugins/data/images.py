@@ -30,6 +30,10 @@ class Images(ABC):
     def require(self, indices: np.ndarray) -> None:  # noqa: B027
         """Refuse now what would be missed later."""
 
+    def signature(self, count: int) -> list[bytes]:
+        """Enough to tell the first `count` images from others, without reading them all."""
+        return [self.labels.tobytes(), *(self[index].tobytes() for index in range(min(8, count)))]
+
 
 class ArrayImages(Images):
     def __init__(self, pixels: np.ndarray, labels: Any, loader: Callable[[int], np.ndarray] | None = None) -> None:
@@ -57,6 +61,14 @@ class FileImages(Images):
                 return np.asarray((self.fit(file) if self.fit else file).convert("RGB"))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
+
+    def signature(self, count: int) -> list[bytes]:
+        paths = [self.root / name for name in self.names[:count]]
+        return [
+            self.labels.tobytes(),
+            np.array([path.stat().st_size for path in paths]).tobytes(),
+            paths[0].read_bytes(),
+        ]
 
     def require(self, indices: np.ndarray) -> None:
         missing = [self.names[index] for index in indices if not (self.root / self.names[index]).is_file()]

@@ -13,4 +13,6 @@ def open_dataset(cfg: CfgNode, members_side: int = 0) -> Dataset:
     """`members_side` is the image size that the members were trained on, where known."""
     if cfg.CORRUPTION.DATASET == "folder":
         return Folder(cfg, members_side)
-    return {"cifar10c": Cifar, "cifar100c": Cifar, "imagenetc": ImageNet, "demo": Digits}[cfg.CORRUPTION.DATASET](cfg)
+    if cfg.CORRUPTION.DATASET == "imagenetc":
+        return ImageNet(cfg)
+    return Digits(cfg) if cfg.CORRUPTION.DATASET == "demo" else Cifar(cfg)

@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
+import torch
 import torchvision
 
-from tta_plugins.data.downloads import DEMO_HINT, Remote, download
+from tta_plugins.data.downloads import DEMO_HINT, Remote, download, matches
 from tta_plugins.errors import UserError, choose, first_line
 from tta_plugins.models.checkpoints import load_weights, read_weights
 from tta_plugins.models.member import Member
@@ -27,18 +29,24 @@ def torchvision_name(text: str) -> str:
     return f"{architecture}:{choose(f'weights of {architecture}', tag, tags)}"
 
 
-def torchvision_member(name: str, classes: int, cache: Path, checkpoint: Path | None) -> Member:
+def fetch_torchvision(weights: Any) -> None:
+    """Put the file where torchvision looks for it, with the checks that its own download lacks."""
+    path = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+    digest = re.search(r"-([0-9a-f]{8,})\.", path.name)
+    remote = Remote(weights.url, f"sha256:{digest[1]}" if digest else "")
+    read_weights(download(remote, path, read_weights))
+    if not matches(path, remote.checksum):
+        raise UserError(f"{path} is not the published file. Remove it, or give it as a member's CHECKPOINT.")
+
+
+def torchvision_member(name: str, classes: int, checkpoint: Path | None) -> Member:
     architecture, tag = name.split(":")
     weights = torchvision.models.get_model_weights(architecture)[tag]
     if checkpoint:
         network = torchvision.models.get_model(architecture, num_classes=classes or 1000)
         load_weights(network, checkpoint)
     else:
-        file = weights.url.rpartition("/")[2]
-        digest = re.search(r"-([0-9a-f]{8,})\.", file)
-        # torchvision finds the file there, and knows what each set of weights asks of the architecture.
-        download(Remote(weights.url, f"sha256:{digest[1]}" if digest else ""), cache / file, read_weights)
-        read_weights(cache / file)
+        fetch_torchvision(weights)
         network = torchvision.models.get_model(architecture, weights=weights)
     inputs = weights.transforms()
     accuracy = weights.meta["_metrics"]["ImageNet-1K"]["acc@1"]

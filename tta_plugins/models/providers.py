@@ -1,5 +1,6 @@
 """From an item of `MODEL.MEMBERS` to a member."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,9 +50,19 @@ def _with_provider(bare: str, family: str, tag: str) -> str:
     return meanings[choose("model", bare, meanings)]
 
 
+def _model_names(provider: str, family: str) -> Iterable[str]:
+    if provider == "robustbench":
+        if not family:
+            raise UserError("A robustbench: member needs CIFAR-10-C, CIFAR-100-C or ImageNet-C; each has its own zoo.")
+        return zoo.zoo(family)
+    if provider == "timm":
+        return hubs.timm_names()
+    return cifar.PUBLISHED if provider == "cifar" else demo.LAYERS
+
+
 def parse_member(item: str | dict[str, Any], cfg: CfgNode) -> MemberSpec:
     """Checks the name, and loads nothing."""
-    fields = item if isinstance(item, dict) else {"ARCH": item}
+    fields: dict[str, Any] = item if isinstance(item, dict) else {"ARCH": item}
     family = DATASETS[cfg.CORRUPTION.DATASET].family
     text = fields["ARCH"] if ":" in fields["ARCH"] else _with_provider(fields["ARCH"], family, cfg.MODEL.WEIGHTS)
     typed, _, name = text.partition(":")
@@ -60,11 +71,8 @@ def parse_member(item: str | dict[str, Any], cfg: CfgNode) -> MemberSpec:
         name = hubs.torchvision_name(name)
     elif provider == "python":
         import_object(name)
-    elif provider == "robustbench" and not family:
-        raise UserError(f"{text} needs CIFAR-10-C, CIFAR-100-C or ImageNet-C, since each has its own zoo.")
     else:
-        lists = {"cifar": lambda: cifar.PUBLISHED, "demo": lambda: demo.LAYERS, "timm": hubs.timm_names}
-        name = choose(f"{provider} model", name, lists.get(provider, lambda: zoo.zoo(family))())
+        name = choose(f"{provider} model", name, _model_names(provider, family))
     checkpoint = user_path(fields["CHECKPOINT"]) if fields.get("CHECKPOINT") else None
     return MemberSpec(provider, name, checkpoint, (fields["MEAN"], fields["STD"]) if "MEAN" in fields else None)
 
@@ -91,7 +99,7 @@ def _build(spec: MemberSpec, cfg: CfgNode, classes: int) -> Member:
     if spec.provider == "demo":
         return demo.demo_member(spec.name, cache / "demo", spec.checkpoint)
     if spec.provider == "torchvision":
-        return hubs.torchvision_member(spec.name, classes, Path(torch.hub.get_dir()) / "checkpoints", spec.checkpoint)
+        return hubs.torchvision_member(spec.name, classes, spec.checkpoint)
     if spec.provider == "timm":
         return hubs.timm_member(spec.name, classes, spec.checkpoint)
     member = zoo.zoo_member(spec.name, family, cache) if spec.provider == "robustbench" else Member(_own_network(spec))

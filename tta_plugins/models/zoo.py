@@ -5,10 +5,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from torchvision.models import ResNet50_Weights
+
 from tta_plugins.data.downloads import DEMO_HINT, Remote, download
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.imports import robustbench
 from tta_plugins.models.checkpoints import harmless_extras, read_weights
+from tta_plugins.models.hubs import fetch_torchvision
 from tta_plugins.models.member import Member
 
 DRIVE = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"
@@ -37,6 +40,8 @@ def _bare(key: str) -> str:
 
 
 def zoo_member(name: str, family: str, cache: Path) -> Member:
+    if name == "Standard_R50":
+        fetch_torchvision(ResNet50_Weights.IMAGENET1K_V1)
     ids = zoo(family)[name]["gdrive_id"] or []  # none: the model comes through torch's own hub cache
     stem = cache / family / "corruptions" / f"{name}.pt"
     files = {stem: ids} if isinstance(ids, str) else {Path(f"{stem}_m{n}.pt"): one for n, one in enumerate(ids)}

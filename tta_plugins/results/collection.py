@@ -1,5 +1,6 @@
 """Finding the runs under a folder."""
 
+import zipfile
 from pathlib import Path
 
 from tta_plugins.errors import UserError
@@ -7,6 +8,11 @@ from tta_plugins.results import record, submission
 from tta_plugins.results.comparison import Run, labelled
 
 PLANS = "sweeps"  # beside the run folders: a config for each run that a sweep has planned
+
+
+def _is_submission(path: Path) -> bool:
+    """Whatever it was named. A run's own predictions and checkpoints are zip files too."""
+    return path.suffix.lower() == ".zip" or (path.suffix not in (".npz", ".pt") and zipfile.is_zipfile(path))
 
 
 def collect(root: Path, submissions: bool) -> tuple[list[Run], list[str]]:
@@ -22,7 +28,7 @@ def collect(root: Path, submissions: bool) -> tuple[list[Run], list[str]]:
                 if not labelled(run.record):
                     raise UserError(f"{path.parent} has no labels, so no error")
                 runs.append(run)
-            elif submissions and path.suffix.lower() == ".zip":
+            elif submissions and _is_submission(path):
                 runs += submission.verify(path)[1]
         except (UserError, OSError) as error:
             problems.append(f"Skipped: {error}")

@@ -37,7 +37,7 @@ class Row:
         return [record["seed"] for record in self.records]
 
     def error(self, domain: dict[str, Any]) -> float:
-        return domain["errors"][self.combine]
+        return domain["error"] if self.combine == self.runs[0].record["combine"] else domain["errors"][self.combine]
 
     def by_corruption(self, names: Sequence[str], figure: Any = None) -> np.ndarray:
         """(runs, corruptions) of `figure`, by default the error. Severities and rounds are averaged."""
@@ -147,11 +147,27 @@ def _comparison(runs: list[Run], combine: str | None) -> Comparison:
     return comparison
 
 
+def _same_samples(runs: list[Run]) -> list[list[Run]]:
+    """Runs of one design and seed should have met the very same stream. Any that did not are set apart."""
+    parts: list[tuple[dict[int, str], list[Run]]] = []
+    for run in runs:
+        seed, stream = run.record["seed"], run.record["stream"]["fingerprint"]
+        if all(streams.get(seed, stream) != stream for streams, _ in parts):
+            parts.append(({}, []))
+        streams, part = next(pair for pair in parts if pair[0].get(seed, stream) == stream)
+        streams[seed] = stream
+        part.append(run)
+    return [part for _, part in parts]
+
+
 def compare(runs: Iterable[Run], combine: str | None = None) -> list[Comparison]:
     """`combine` shows every row under one rule; None, under its own."""
-    comparisons = [_comparison(group, combine) for group in _grouped(runs, lambda run: _shared_facts(run.record))]
+    groups = _grouped(runs, lambda run: _shared_facts(run.record))
+    comparisons = [_comparison(part, combine) for group in groups for part in _same_samples(group)]
     comparisons.sort(key=lambda comparison: (-len(comparison.rows), comparison.title, len(comparison.facts["members"])))
     for comparison in comparisons[1:]:
-        differing = [name for name, value in comparison.facts.items() if value != comparisons[0].facts[name]]
+        differing = [name for name, value in comparison.facts.items() if value != comparisons[0].facts[name]] or [
+            "stream"
+        ]
         comparison.notes.append(f"Not comparable with the first table: the runs differ in {', '.join(differing)}.")
     return comparisons

@@ -81,6 +81,9 @@ def parse(content: bytes, origin: str) -> Record:
             _require(record["domains"], [_OFFLINE_DOMAIN], "domains")
         if any(len(domain["member_errors"]) != len(record["members"]) for domain in record["domains"]):
             raise ValueError("its member errors do not match its members")
+        figures = [[d["error"], *d["errors"].values(), *d["member_errors"]] for d in record["domains"]]
+        if any(errors.count(None) not in (0, len(errors)) for errors in figures):
+            raise ValueError("a domain has some of its errors and not others")
         mean, stated = mean_error([domain["error"] for domain in record["domains"]]), record["mean_error"]
         if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
             raise ValueError(f"mean_error is {stated}, but its domains give {mean}")

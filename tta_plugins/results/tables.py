@@ -1,6 +1,7 @@
 """The tables of one comparison."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def offline_gains(comparison: Comparison) -> Grid:
     names, cells = comparison.corruptions, []
     bootstrap = statistics.Bootstrap(len(names))
     for row in comparison.rows:
-        figures = {
+        figures: dict[str, Any] = {
             "ensemble": lambda d, rule=row.combine: d["source_errors"][rule] - d["errors"][rule],
             "mean member": lambda d: np.mean(d["source_member_errors"]) - np.mean(d["member_errors"]),
             "ensemble, best epoch": lambda d: d["source_error"] - d["best_epoch"]["error"],

@@ -74,4 +74,5 @@ class ViewStatistics(nn.Module):
             affine = _scale_and_shift(layer).lerp(affine, caution)
             if deep:
                 statistics = statistics.lerp(torch.stack(norm_layers.stored(layer)).float(), caution)
-        return F.batch_norm(features, *statistics.unbind(), *affine.unbind(), training=False, eps=layer.eps)
+        (mean, variance), (scale, shift) = statistics, affine
+        return F.batch_norm(features, mean, variance, scale, shift, training=False, eps=layer.eps)

@@ -102,7 +102,7 @@ def test_bad_files_are_named(content, message):
 
 
 def test_a_file_saved_on_windows():
-    config = from_file(f"\ufeff_BASE_: {CLESP}\r\noptim:\r\n  wd: 0\r\nTEST:\r\n")
+    config = from_file(f"\ufeff_BASE_: {CLESP}\r\noptim:\r\n\xa0 wd:\xa00\r\nTEST:\r\n")
     assert config.values == load().values
 
 

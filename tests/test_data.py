@@ -143,3 +143,16 @@ def test_a_changed_image_is_not_answered_with_the_old_result(own_images, finish,
     finish(*FOLDER)
     write_image(Path("data/day/emu/3.png"), 9, (40, 40))
     assert "other weights or images" in refused(*FOLDER)
+
+
+def test_the_official_label_order_is_recognised(finish):
+    folder = write_cifar(Path("data"))
+    np.save(folder / "labels.npy", np.resize([3, 8, 8, 0, 6], 50_000))
+    assert finish(*CIFAR, "CORRUPTION.NUM_EX", 8).record["stream"]["official_data"]
+
+
+def test_a_run_resumes_once_an_unreadable_image_is_mended(own_images, finish, refused):
+    Path("data/night/emu/4.png").write_text("damaged")
+    assert "night/emu/4.png" in refused(*FOLDER)
+    write_image(Path("data/night/emu/4.png"))
+    assert "Resuming after 1 finished" in finish(*FOLDER).log

@@ -13,6 +13,7 @@ CORRUPTIONS = (
 EXTRA_CORRUPTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
 DEMO_CORRUPTIONS = ("gaussian_noise", "gaussian_blur", "brightness", "contrast", "elastic_transform", "pixelate")
 CLEAN = "clean"
+SPLITS = ("tuning", "validation", "evaluation")
 GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
 RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members
 

@@ -1,6 +1,7 @@
 """The command line: parse, dispatch, and turn a user's mistake into one message."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -86,6 +87,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     command = words.pop(0).lower() if words and words[0].lower() in _COMMANDS else "run"
     arguments = _parser(command).parse_intermixed_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a run's name must not end it in an ASCII locale
     try:
         from tta_plugins.console import logging_to
 

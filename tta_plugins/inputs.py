@@ -1,8 +1,9 @@
 """A run's members and stream, loaded and checked before any adaptation."""
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import asdict
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from tta_plugins.data.folder import domain_names
 from tta_plugins.data.opening import open_dataset
 from tta_plugins.errors import UserError
 from tta_plugins.files import fingerprint
-from tta_plugins.models.member import Member
 from tta_plugins.models.providers import load_member, parse_member
 from tta_plugins.protocols import streams
 from tta_plugins.protocols.ordering import order_stage
@@ -27,21 +27,6 @@ def names_and_stages(config: Config) -> tuple[list[str], list[streams.Stage]]:
     cfg = config.cfg
     names = domain_names(cfg) if cfg.CORRUPTION.DATASET == "folder" else list(cfg.CORRUPTION.TYPE)
     return names, streams.plan(cfg, names)
-
-
-def checked_members(config: Config, classes: int, probe: torch.Tensor) -> tuple[list[Member], int]:
-    """The members, on the device of the `probe` images, and their class count."""
-    cfg = config.cfg
-    members = [load_member(parse_member(item, cfg), cfg, classes).to(probe.device) for item in config.member_items()]
-    counts = [member.count_classes(probe) for member in members]
-    if len({*counts, classes or counts[0]}) > 1:
-        listed = ", ".join(f"{member.name} has {count}" for member, count in zip(members, counts, strict=True))
-        hint = " List them all in CORRUPTION.CLASSES." if cfg.CORRUPTION.DATASET == "folder" else ""
-        raise UserError(f"The class counts differ: {listed}." + (f" The data has {classes}.{hint}" if classes else ""))
-    if cfg.SPEED.CHANNELS_LAST in ("always", probe.device.type):
-        for member in members:
-            member.try_channels_last(probe)
-    return members, counts[0]
 
 
 class Inputs:
@@ -57,10 +42,23 @@ class Inputs:
             self._check(self.samples(stage.domains))
         self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
         self.source = self._source() if config.method.needs_source(config.method_arguments()) else None
-        first = self.samples(self.stages[0].domains)
+        self.members = [load_member(spec, cfg, self.dataset.classes).to(self.device) for spec in self.specs]
+        self.classes = self._try_members()
+
+    def _try_members(self) -> int:
+        """Run each member on the stream's first image, and return the class count that they all must have."""
+        first, classes = self.samples(self.stages[0].domains), self.dataset.classes
         image = torch.tensor(first.sources[first.domains[0]][first.indices[0]], device=self.device)
         probe = image.permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
-        self.members, self.classes = checked_members(config, self.dataset.classes, probe)
+        counts = [member.count_classes(probe) for member in self.members]
+        if len({*counts, classes or counts[0]}) > 1:
+            listed = ", ".join(f"{member.name} has {n}" for member, n in zip(self.members, counts, strict=True))
+            hint = " List them all in CORRUPTION.CLASSES." if self.cfg.CORRUPTION.DATASET == "folder" else ""
+            raise UserError(f"The class counts differ: {listed}." + f" The data has {classes}.{hint}" * bool(classes))
+        if self.cfg.SPEED.CHANNELS_LAST in ("always", self.device.type):
+            for member in self.members:
+                member.try_channels_last(probe)
+        return counts[0]
 
     def samples(self, domains: tuple[tuple[str, int], ...]) -> Samples:
         if domains not in self._samples:
@@ -93,15 +91,20 @@ class Inputs:
     def batches(self, samples: Samples, size: int) -> Batches:
         return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS)
 
-    def _content(self) -> Iterator[bytes]:
-        for name, severity in sorted({domain for stage in self.stages for domain in stage.domains}):
-            images = self.dataset.domain(name, severity)
-            yield from images.signature(len(images) if self.cfg.CORRUPTION.NUM_EX == -1 else self.cfg.CORRUPTION.NUM_EX)
+    @cached_property
+    def _signatures(self) -> dict[tuple[str, int], list[bytes]]:
+        domains = sorted({domain for stage in self.stages for domain in stage.domains})
+        count = self.cfg.CORRUPTION.NUM_EX
+        opened = {domain: self.dataset.domain(*domain) for domain in domains}
+        return {domain: images.signature(len(images) if count == -1 else count) for domain, images in opened.items()}
+
+    def stage_fingerprints(self) -> list[str]:
+        return [fingerprint(*chain(*map(self._signatures.__getitem__, stage.domains))) for stage in self.stages]
 
     def describe_stream(self) -> dict[str, Any]:
         """`fingerprint` pins the exact samples and resets; runs that share a `design` differ by seed alone."""
         cfg = self.cfg
-        content = fingerprint(*self._content())
+        content = fingerprint(*chain(*self._signatures.values()))
         design = {
             "corruptions": self.names,
             "severities": streams.severities(cfg),
@@ -116,8 +119,6 @@ class Inputs:
             "data": content,
         }
         samples = [self.samples(stage.domains) for stage in self.stages]
-        if all(len(part) == sum(map(len, part.sources)) for part in samples):
-            design["images"] = -1  # NUM_EX 10000 and -1 are one stream on CIFAR
         order = [array.astype(np.int64).tobytes() for part in samples for array in (part.domains, part.indices)]
         exact = fingerprint(content, [asdict(stage) for stage in self.stages], design["split"], *order)
         return {"fingerprint": exact, "official_data": self.dataset.official, "design": design}

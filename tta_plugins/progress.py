@@ -21,7 +21,7 @@ FORMAT = 1
 @dataclass
 class Progress:
     path: Path
-    inputs: str  # a fingerprint of the weights and the stream
+    inputs: list[str] = field(default_factory=list)  # a fingerprint of the weights, then one of each stage
     stages_done: int = 0
     domains: list[dict[str, Any]] = field(default_factory=list)
     predicted: list[dict[str, torch.Tensor]] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Progress:
             torch.save({"format": FORMAT, "progress": fields, "method": method.state_dict() if method else {}}, scratch)
 
     @classmethod
-    def resume(cls, path: Path, inputs: str, method: nn.Module) -> "Progress":
+    def resume(cls, path: Path, inputs: list[str], method: nn.Module) -> "Progress":
         if not path.exists():
             return cls(path, inputs)
         try:
@@ -62,12 +62,14 @@ class Progress:
         if saved["format"] > FORMAT:
             raise UserError(f"{path} was written by a newer release of tta_plugins.")
         progress = cls(path, **saved["progress"])
-        require_same_inputs(path.parent, progress.inputs, inputs)
+        used = 1 + progress.stages_done + bool(progress.epochs)  # an image that is still to come may have been mended
+        require_same_inputs(path.parent, progress.inputs[:used], inputs[:used])
+        progress.inputs = inputs
         if saved["method"]:
             method.load_state_dict(saved["method"])
         return progress
 
 
-def require_same_inputs(folder: Path, then: str, now: str) -> None:
+def require_same_inputs(folder: Path, then: list[str], now: list[str]) -> None:
     if then != now:
         raise UserError(f"{folder} holds a run of this config on other weights or images. Move it, or change SAVE_DIR.")

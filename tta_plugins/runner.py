@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tta_plugins import console, identity, machine, outputs
-from tta_plugins.catalogue import CLEAN, domain_title
+from tta_plugins.catalogue import domain_title
 from tta_plugins.config.loading import Config
 from tta_plugins.errors import UserError
 from tta_plugins.experiment import Experiment
@@ -20,11 +20,6 @@ from tta_plugins.protocols import offline, streams
 from tta_plugins.results import predictions, record
 
 log = logging.getLogger(__name__)
-
-
-def _clean_error(experiment: Experiment) -> float | None:
-    columns = experiment.evaluate(experiment.inputs.samples(((CLEAN, 0),))).columns()
-    return predictions.errors(columns, experiment.combine)["error"]
 
 
 def _log_domain(domain: dict[str, Any]) -> None:
@@ -46,8 +41,8 @@ def _run_stage(experiment: Experiment, progress: Progress, stage: streams.Stage)
             experiment.schedule.reset()
         columns = experiment.adapt(samples, progress, stage.title).columns()
         progress.add_stage(stage, samples, columns, experiment.combine, {})
-    if cfg.TEST.CLEAN_AFTER:
-        error = _clean_error(experiment)
+    if experiment.inputs.clean:
+        error = predictions.errors(experiment.evaluate(experiment.inputs.clean).columns(), experiment.combine)["error"]
         for domain in progress.domains[-len(stage.domains) :]:
             domain["clean_error"] = error
 
@@ -70,13 +65,14 @@ def _run_stages(experiment: Experiment, progress: Progress, folder: Path, warned
                 _log_domain(domain)
 
 
-def _inputs_fingerprint(described: dict[str, Any]) -> str:
-    return fingerprint([member["weights_hash"] for member in described["members"]], described["stream"]["fingerprint"])
+def _weights(described: dict[str, Any]) -> str:
+    return fingerprint([member["weights_hash"] for member in described["members"]])
 
 
 def _run_locked(experiment: Experiment, described: dict[str, Any], folder: Path, warned: list[str]) -> None:
     config = experiment.inputs.config
-    progress = Progress.resume(folder / "checkpoint.pt", _inputs_fingerprint(described), experiment.schedule)
+    fingerprints = [_weights(described), *experiment.inputs.stage_fingerprints()]
+    progress = Progress.resume(folder / "checkpoint.pt", fingerprints, experiment.schedule)
     write_text(folder / record.CONFIG, config.to_yaml())
     log.info("%s on %s, in %s", identity.run_name(config), ", ".join(experiment.member_names), folder)
     for line in (streams.describe(config.cfg), *config.notes):
@@ -106,7 +102,7 @@ def _is_finished(folder: Path, described: dict[str, Any]) -> bool:
     if not (folder / record.RESULTS).exists():
         return False
     finished = record.read(folder / record.RESULTS)
-    require_same_inputs(folder, _inputs_fingerprint(finished), _inputs_fingerprint(described))
+    require_same_inputs(folder, *([_weights(run), run["stream"]["fingerprint"]] for run in (finished, described)))
     log.info("This run is already finished, in %s. To run it again, change SAVE_DIR.", folder)
     return True
 

@@ -52,13 +52,15 @@ def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
                 raise UserError(f"{name} {value} is not supported; only {only!r} is.")
         elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
             peers.refuse_other_methods(name)
-            same_ending = [key for key in known if key.endswith("." + name.rpartition(".")[2])]
-            raise unknown("key", name, known) if len(same_ending) != 1 else _misplaced(name, same_ending[0])
+            raise _unknown_key(name, known)
     return typed
 
 
-def _misplaced(name: str, meant: str) -> UserError:
-    return UserError(f"Unknown key '{name}'. Did you mean '{meant}'?")
+def _unknown_key(name: str, known: dict[str, keys.Key]) -> UserError:
+    elsewhere = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
+    if len(elsewhere) == 1:  # the right name in the wrong section
+        return UserError(f"Unknown key '{name}'. Did you mean '{elsewhere[0]}'?")
+    return unknown("key", name, known)
 
 
 def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, keys.Key]) -> Layer:

@@ -40,7 +40,8 @@ def parse_yaml(text: str, origin: str) -> Any:
 
 def read_mapping(path: Path) -> dict[str, Any]:
     try:
-        content = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
+        # YAML copied from a web page is often indented with no-break spaces.
+        content = parse_yaml(path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "), str(path))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if not isinstance(content, dict):

@@ -35,11 +35,8 @@ def _mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray:
 
 
 class Cifar(Dataset):
-    def _judged(self, images: Images) -> Images:
-        self.official = images.labels[:5].tolist() == _FIRST_TEST_LABELS[self.classes] and (
-            self.official or not self._opened
-        )
-        return images
+    def looks_official(self, images: Images) -> bool:
+        return images.labels[:5].tolist() == _FIRST_TEST_LABELS[self.classes]
 
     def corrupted(self, name: str, severity: int) -> Images:
         folder = download_folder(ARCHIVES[self.classes], self.root / self.facts.title, f"{self.facts.title}.tar")
@@ -48,7 +45,7 @@ class Cifar(Dataset):
             raise UserError(f"{folder / 'labels.npy'} has labels outside 0 to {self.classes - 1}.")
         pixels = _mapped(folder / f"{name}.npy", (5 * _PER_SEVERITY, 32, 32, 3))
         rows = slice((severity - 1) * _PER_SEVERITY, severity * _PER_SEVERITY)
-        return self._judged(ArrayImages(pixels[rows], labels, partial(self._load, name, severity)))
+        return ArrayImages(pixels[rows], labels, partial(self._load, name, severity))
 
     def _load(self, name: str, severity: int, count: int) -> np.ndarray:
         loader = getattr(robustbench("data"), f"load_{self.facts.family}c")
@@ -65,7 +62,7 @@ class Cifar(Dataset):
         return ArrayImages(split.data, split.targets)
 
     def clean(self) -> Images:
-        return self._judged(self.class_folders(self.clean_dir) if self.clean_dir else self._split(train=False))
+        return self.class_folders(self.clean_dir) if self.clean_dir else self._split(train=False)
 
     def source(self) -> Images:
         return self.class_folders(self.clean_dir) if self.clean_dir else self._split(train=True)

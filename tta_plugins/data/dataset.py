@@ -13,9 +13,6 @@ from tta_plugins.files import user_path
 
 
 class Dataset(ABC):
-    official = False
-    """Whether the files look like the published ones. Results on anything else are marked."""
-
     def __init__(self, cfg: CfgNode) -> None:
         self.facts = DATASETS[cfg.CORRUPTION.DATASET]
         self.root = user_path(cfg.DATA_DIR)
@@ -29,6 +26,14 @@ class Dataset(ABC):
         if (name, severity) not in self._opened:
             self._opened[name, severity] = self.clean() if name == CLEAN else self.corrupted(name, severity)
         return self._opened[name, severity]
+
+    @property
+    def official(self) -> bool:
+        """Whether every domain opened looks like the published one. Results on anything else are marked."""
+        return all(map(self.looks_official, self._opened.values()))
+
+    def looks_official(self, images: Images) -> bool:
+        return False
 
     @abstractmethod
     def corrupted(self, name: str, severity: int) -> Images: ...

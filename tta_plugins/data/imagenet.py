@@ -42,7 +42,9 @@ class ImageNet(Dataset):
         count = cfg.CORRUPTION.NUM_EX
         self._list_is_enough = cfg.CORRUPTION.SUBSET == "first" and 0 < count <= len(robustbench_list())
         self._wants_all = count == -1
-        self.official = True
+
+    def looks_official(self, images: Images) -> bool:
+        return len(images) in (len(robustbench_list()), self.facts.images) and images[0].shape[:2] == self.size
 
     def _open(self, folder: Path, whole: bool, clean: bool) -> Images:
         names = robustbench_list()
@@ -53,7 +55,6 @@ class ImageNet(Dataset):
             )
             if self._wants_all and len(names) != self.facts.images:
                 raise UserError(f"{folder} holds {len(names)} images, not 50,000. For a part, set CORRUPTION.NUM_EX.")
-            self.official &= len(names) == self.facts.images
         labels = [class_numbers()[name.partition("/")[0]] for name in names]
         return FileImages(folder, names, labels, _resize_and_crop if clean else None)
 
@@ -65,9 +66,7 @@ class ImageNet(Dataset):
                 "https://zenodo.org/records/2235448 and unpack them as "
                 f"{self.root / 'ImageNet-C'}/<corruption>/<severity>/<wnid>/<image>.JPEG.\n{DEMO_HINT}"
             )
-        images = self._open(folder, not self._list_is_enough, clean=False)
-        self.official &= images[0].shape[:2] == self.size
-        return images
+        return self._open(folder, not self._list_is_enough, clean=False)
 
     def _validation_folder(self) -> Path:
         folder = self.clean_dir or self.root / "val"
@@ -82,7 +81,4 @@ class ImageNet(Dataset):
         return self._open(self._validation_folder(), not self._list_is_enough, clean=True)
 
     def source(self) -> Images:
-        official = self.official
-        images = self._open(self._validation_folder(), whole=True, clean=True)
-        self.official = official
-        return images
+        return self._open(self._validation_folder(), whole=True, clean=True)

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tta_plugins.catalogue import SPLITS
 from tta_plugins.data.images import UNLABELLED
 from tta_plugins.errors import UserError
-
-SPLITS = ("tuning", "validation", "evaluation")
 
 
 def split_by_class(labels: np.ndarray, percents: Sequence[float], seed: int) -> dict[str, np.ndarray]:

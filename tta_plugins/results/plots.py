@@ -10,12 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from tta_plugins.catalogue import domain_title
+from tta_plugins.catalogue import SPLITS, domain_title
 from tta_plugins.results.comparison import Comparison, Row, labelled
 from tta_plugins.results.record import caveat
 
 _MOST_ROWS = 20  # the best ones; more would be unreadable
-_SPLITS = ("tuning", "validation", "evaluation")
 
 
 def _figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, Any]:
@@ -77,7 +76,7 @@ def _by_epoch(row: Row) -> Figure:
     lines = math.ceil(len(domains) / columns)
     figure, panels = _figure(max(6, 2.6 * columns), 2.2 * lines + 1.2, lines, columns)
     for axes, domain in zip(panels, domains, strict=False):
-        for number, split in enumerate(_SPLITS):
+        for number, split in enumerate(SPLITS):
             errors = [epoch[split]["diagnostics"]["mean_member_error"] for epoch in domain["epochs"] if split in epoch]
             if errors:
                 axes.plot(100 - np.array(errors), label=split, markersize=3, **_style(number))

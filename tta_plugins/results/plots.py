@@ -30,6 +30,10 @@ def _label(row: Row) -> str:
     return f" {row.name[:45]}"  # matplotlib hides a label that starts with an underscore
 
 
+def _legend_of(axes: Any) -> None:
+    axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", fontsize="small")
+
+
 def _along_stream(comparison: Comparison, rows: Sequence[Row]) -> Figure:
     figure, (axes,) = _figure(9, 4.5)
     for number, row in enumerate(rows):
@@ -42,7 +46,7 @@ def _along_stream(comparison: Comparison, rows: Sequence[Row]) -> Figure:
     else:
         axes.set_xlabel("position of the domain in the stream")
     axes.set_ylabel("error (%)")
-    figure.legend(loc="outside right center")
+    _legend_of(axes)
     return figure
 
 
@@ -53,7 +57,7 @@ def _against_cost(rows: Sequence[Row]) -> Figure:
     axes.set(xscale="log", xlabel="adaptation time (s)", ylabel="mean error (%)")
     for set_formatter in (axes.xaxis.set_major_formatter, axes.xaxis.set_minor_formatter):
         set_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "125" else "")
-    figure.legend(loc="outside right center")
+    _legend_of(axes)
     return figure
 
 
@@ -66,7 +70,7 @@ def _member_gains(comparison: Comparison, gains: Sequence[tuple[Row, np.ndarray]
     axes.set_xticks(range(len(gains)), [_label(row) for row, _ in gains], rotation=30, ha="right")
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_ylabel(f"accuracy gained over {since[:25]} (points)")
-    figure.legend(loc="outside right center")
+    _legend_of(axes)
     return figure
 
 
@@ -85,7 +89,7 @@ def _by_epoch(row: Row) -> Figure:
     for axes in panels[len(domains) :]:
         axes.remove()
     figure.supylabel("mean member accuracy (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    _legend_of(panels[0])
     return figure
 
 
@@ -99,7 +103,8 @@ def _scatter(axes: Any, row: Row, across: tuple[str, str], up: tuple[str, str]) 
                 for e in domain["epochs"]
             ]
             known = [(x, y) for x, y in epochs if x is not None and y is not None]
-            axes.scatter([x for x, _ in known], [y for _, y in known], s=14, **_style(number))
+            label = f" {domain_title(domain['name'], domain['severity'])}" if record is row.records[0] else None
+            axes.scatter([x for x, _ in known], [y for _, y in known], s=14, label=label, **_style(number))
             points += known
     if len(points) > 2 and np.ptp(points, axis=0).all():
         pearson, spearman = (test(*np.transpose(points)) for test in (stats.pearsonr, stats.spearmanr))
@@ -114,10 +119,12 @@ def _paper_figures(row: Row) -> Iterator[tuple[str, str, Figure]]:
     figure, panels = _figure(13, 4.2, columns=3)
     for axes, name in zip(panels, ("cross_entropy", "member_entropy", "diversity"), strict=True):
         _scatter(axes, row, ("tuning", "clesp_loss"), ("tuning", name))
+    _legend_of(panels[0])
     yield "loss", f"{row.name}: what the CLESP loss tracks", figure
     if "validation" in row.records[0]["domains"][0]["epochs"][0]:
         figure, (axes,) = _figure(6, 4.5)
         _scatter(axes, row, ("validation", "cross_entropy"), ("evaluation", "cross_entropy"))
+        _legend_of(axes)
         yield "validation", f"{row.name}: validation against evaluation loss", figure
 
 

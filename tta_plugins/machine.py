@@ -14,7 +14,7 @@ from yacs.config import CfgNode
 
 from tta_plugins.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
 
 
 def find_device(name: str) -> torch.device:
@@ -41,6 +41,7 @@ def prepare(cfg: CfgNode) -> torch.device:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_MXFAST, 0)  # unmerged scraps would split the freed blocks, and the heap would keep growing
     return device
 
 

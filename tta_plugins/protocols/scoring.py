@@ -9,7 +9,7 @@ from torch import Tensor
 from tta_plugins.catalogue import RULES
 from tta_plugins.data.images import UNLABELLED
 from tta_plugins.methods.parts import class_mix, losses, voting
-from tta_plugins.results.predictions import Columns, errors, join
+from tta_plugins.results.predictions import Columns, errors
 
 _CHUNK = 200  # samples scored at once, so that a batch of one is not dominated by its scoring
 _CALIBRATION_BINS = 15
@@ -43,7 +43,7 @@ class Scorer:
     def __init__(self, labels: np.ndarray, combine: str) -> None:
         self.labels, self.combine = torch.from_numpy(labels), combine
         self._waiting: list[Tensor] = []
-        self._parts: list[Columns] = []
+        self._columns: Columns = {}
         self._scored = self._wrong = self._labelled = 0
         self._probability_totals = torch.zeros(())
 
@@ -56,7 +56,11 @@ class Scorer:
         if self._waiting:
             logits, self._waiting = torch.cat(self._waiting, dim=1), []
             part = _per_sample(logits, self.labels[self._scored : self._scored + logits.shape[1]], self.combine)
-            self._parts.append(part)
+            for name, values in part.items():
+                # Allocated once: small arrays that outlive a batch would fragment the heap, and memory would creep up.
+                if name not in self._columns:
+                    self._columns[name] = np.empty((len(self.labels), *values.shape[1:]), values.dtype)
+                self._columns[name][self._scored : self._scored + len(values)] = values
             self._scored += logits.shape[1]
             labelled = part["label"] != UNLABELLED
             self._labelled += int(labelled.sum())
@@ -68,7 +72,7 @@ class Scorer:
 
     def columns(self) -> Columns:
         self._score()
-        return join(self._parts)
+        return self._columns
 
     def evenness(self) -> float:
         self._score()

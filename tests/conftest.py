@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 from tta_plugins import cli
 
+torch.set_num_threads(1)  # tiny networks gain nothing from more, and the sums then have one order
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 

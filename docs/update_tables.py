@@ -1,6 +1,6 @@
 """Fill the result tables of the README and the docs from `report`'s output on logs/reference.
 
-Run `python docs/update_tables.py` in the checkout. A table sits between `<!-- report FOLDER N [OPTIONS] -->` and
+Run `python -m docs.update_tables` in the checkout. A table sits between `<!-- report FOLDER N [OPTIONS] -->` and
 `<!-- end -->`, and is the Nth one that `report logs/reference/FOLDER [OPTIONS]` writes.
 """
 

@@ -21,7 +21,7 @@ def _filled(marker: re.Match[str]) -> str:
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
         cli.main(["report", str(ROOT / "logs/reference" / folder), "--out", out, "--no-plots", *options])
         blocks = Path(out, "report.md").read_text(encoding="utf-8").split("\n\n")
-    table = [block for block in blocks if block.startswith("|")][int(number) - 1]
+    table = [block for block in blocks if block.startswith("|")][int(number) - 1].strip()
     return f"<!-- report {marker['request']} -->\n{table}\n<!-- end -->"
 
 

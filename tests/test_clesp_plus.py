@@ -17,10 +17,35 @@ def test_views_match_scipys_filters():
         return ndimage.correlate(pixels, np.outer(kernel, kernel)[None, None], mode="nearest")
 
     cross = ndimage.generate_binary_structure(2, 1)[None, None]
-    _, smoothed, despeckled = views.all_views(batch, flip=True)
+    smoothed, despeckled = views.smoothed(batch, flip=True), views.despeckled(batch)
     np.testing.assert_allclose(smoothed, smooth(batch.numpy()[..., ::-1], 0.2), atol=1e-6)
     median = ndimage.median_filter(batch.numpy(), footprint=cross, mode="nearest")
     np.testing.assert_allclose(despeckled, smooth(median, 0.15), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("switch", "passes_as_given"),
+    [({}, [0]), ({"despeckle": False}, [0, 2]), ({"filtered_views": False}, [0, 1, 2]), ({"augment": False}, [0, 3])],
+)
+def test_a_view_that_is_switched_off_leaves_the_images_as_given(switch, passes_as_given):
+    networks, seen, batch = members(), [], images(64)
+    networks[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    CLESPPlus(networks, **switch)(batch)
+    assert [number for number, view in enumerate(seen) if torch.equal(view, batch)] == passes_as_given
+
+
+def test_the_views_are_weighted_by_agreement():
+    logits, agreements = torch.tensor([0.0, 8.0]).view(2, 1, 1, 1), torch.tensor([0.8, 0.9])
+    assert views.merge(logits, agreements, sharpness=10 * np.log(3)).item() == pytest.approx(6)  # odds of 1 to 3
+    assert views.merge(logits, agreements, sharpness=0).item() == 4
+
+
+def test_without_sharpness_the_answer_is_the_plain_mean_of_the_three_passes():
+    networks, answers = members(), []
+    for network in networks:
+        network.register_forward_hook(lambda _, inputs, output: answers.append(output))
+    merged = CLESPPlus(networks, sharpness=0, use_prior=False)(images(64))
+    torch.testing.assert_close(merged, torch.stack(answers[: 3 * len(networks)]).mean(0))
 
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():

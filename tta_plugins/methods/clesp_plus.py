@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.methods.base import EnsembleMethod
-from tta_plugins.methods.parts import class_mix, losses, voting
+from tta_plugins.methods.parts import class_mix, losses, views, voting
 from tta_plugins.methods.parts.augment import per_image_view
 from tta_plugins.methods.parts.averaging import RunningMean, SourceWeights, move_towards
 from tta_plugins.methods.parts.lookout import Lookout, Sighting
@@ -26,6 +26,8 @@ class CLESPPlus(EnsembleMethod):
         "teacher": Option("CLESP_PLUS.TEACHER", choices=("paper", "self")),
         "loss": Option("CLESP_PLUS.LOSS", choices=tuple(losses.TO_TARGET)),
         "filtered_views": Option("CLESP_PLUS.VIEWS"),
+        "despeckle": Option("CLESP_PLUS.DESPECKLE"),
+        "sharpness": Option("CLESP_PLUS.SHARPNESS", low=0),
         "flip": Option("CLESP_PLUS.FLIP"),
         "balance": Option("CLESP_PLUS.BALANCE"),
         "augment": Option("CLESP_PLUS.AUGMENT"),
@@ -44,6 +46,8 @@ class CLESPPlus(EnsembleMethod):
         teacher: str = "paper",
         loss: str = "symmetric",
         filtered_views: bool = True,
+        despeckle: bool = True,
+        sharpness: float = views.SHARPNESS,
         flip: bool = True,
         balance: bool = True,
         augment: bool = True,
@@ -54,7 +58,14 @@ class CLESPPlus(EnsembleMethod):
         super().__init__(members, combine)
         self.members.requires_grad_(False)
         self.optimizer = optim(parameter for member in self.members for parameter in norm_parameters(member))
-        self.lookout = Lookout(self.members, filtered_views, flip, watch_skew).to(self.optimizer.diverged.device)
+        self.lookout = Lookout(
+            self.members,
+            smooth=filtered_views,
+            despeckle=filtered_views and despeckle,
+            flip=flip,
+            sharpness=sharpness,
+            watch_skew=watch_skew,
+        ).to(self.optimizer.diverged.device)
         self.source = SourceWeights(self.optimizer.trained)
         self.teacher, self.flip, self.balance, self.augment = teacher, flip, balance, augment
         self.pull, self.use_prior = pull, use_prior

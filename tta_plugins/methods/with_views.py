@@ -12,7 +12,7 @@ class PerMemberWithViews(PerMember):
 
     @torch.no_grad()
     def _other_views(self, images: Tensor) -> list[Tensor]:
-        return [PerMember.predict(self, view) for view in views.all_views(images, flip=True)[1:]]
+        return [super().predict(views.smoothed(images, flip=True)), super().predict(views.despeckled(images))]
 
     @staticmethod
     def _merge(*per_view: Tensor) -> Tensor:

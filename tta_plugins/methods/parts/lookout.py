@@ -27,20 +27,22 @@ def _ramp(value: Tensor, low: float, high: float) -> Tensor:
 class Lookout(nn.Module):
     was_uneven: Tensor
 
-    def __init__(self, members: nn.ModuleList, filtered_views: bool, flip: bool, watch_skew: bool) -> None:
+    def __init__(
+        self, members: nn.ModuleList, *, smooth: bool, despeckle: bool, flip: bool, sharpness: float, watch_skew: bool
+    ) -> None:
         super().__init__()
-        self.filtered_views, self.flip, self.watch_skew = filtered_views, flip, watch_skew
+        self.smooth, self.despeckle, self.flip = smooth, despeckle, flip
+        self.sharpness, self.watch_skew = sharpness, watch_skew
         self.statistics = ViewStatistics(members, views=3)
         self.mix = RunningMean()
         self.agreements = nn.ModuleList(RunningMean() for _ in range(3))
         self.register_buffer("was_uneven", torch.tensor(False))
 
     def _views(self, images: Tensor) -> list[Tensor]:
-        if not self.filtered_views:
-            return [images] * 3
-        given, smoothed, despeckled = views.all_views(images, self.flip)
+        smoothed = views.smoothed(images, self.flip) if self.smooth else images
+        despeckled = views.despeckled(images) if self.despeckle else images
         # While classes look uneven, the probe takes the view that noise misleads least.
-        return [despeckled.where(self.was_uneven, given), smoothed, given.where(self.was_uneven, despeckled)]
+        return [despeckled.where(self.was_uneven, images), smoothed, images.where(self.was_uneven, despeckled)]
 
     def forward(self, member_logits: Callable[[Tensor], Tensor], images: Tensor, remember: bool) -> Sighting:
         seen, share = self._views(images), min(1.0, len(images) / SPAN)
@@ -68,4 +70,4 @@ class Lookout(nn.Module):
         if remember:
             self.was_uneven.copy_(uneven > 0.5)
         trust = [probe_agreement - (1 - skew) * concentration, plain_agreement - skew, last_agreement]
-        return Sighting(views.merge(torch.stack([probe, plain, last]), torch.stack(trust)), mix, skew)
+        return Sighting(views.merge(torch.stack([probe, plain, last]), torch.stack(trust), self.sharpness), mix, skew)

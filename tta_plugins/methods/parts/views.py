@@ -21,12 +21,15 @@ def _smooth(images: Tensor, side: float) -> Tensor:
     return images
 
 
-def all_views(images: Tensor, flip: bool) -> list[Tensor]:
-    """As given; mirrored and smoothed; and the median of each pixel and its four neighbours, lightly smoothed."""
-    median = torch.stack([images, *_neighbours(images)], dim=4).median(4).values
-    return [images, _smooth(images.flip(3) if flip else images, 0.2), _smooth(median, 0.15)]
+def smoothed(images: Tensor, flip: bool) -> Tensor:
+    return _smooth(images.flip(3) if flip else images, 0.2)
 
 
-def merge(logits: Tensor, agreements: Tensor) -> Tensor:
+def despeckled(images: Tensor) -> Tensor:
+    """The median of each pixel and its four neighbours, lightly smoothed."""
+    return _smooth(torch.stack([images, *_neighbours(images)], dim=4).median(4).values, 0.15)
+
+
+def merge(logits: Tensor, agreements: Tensor, sharpness: float = SHARPNESS) -> Tensor:
     """Average (views, members, batch, classes) over the views, favouring those on which the members agree."""
-    return (logits * (SHARPNESS * agreements).softmax(0).view(-1, 1, 1, 1)).sum(0)
+    return (logits * (sharpness * agreements).softmax(0).view(-1, 1, 1, 1)).sum(0)

@@ -15,6 +15,7 @@ DEMO_CORRUPTIONS = ("gaussian_noise", "gaussian_blur", "brightness", "contrast",
 CLEAN = "clean"
 SPLITS = ("tuning", "validation", "evaluation")
 GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
+LISTED_IMAGENET = 5000  # the images on RobustBench's list, which the field scores ImageNet-C on
 RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members
 
 SETTINGS = (

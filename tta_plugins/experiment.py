@@ -24,8 +24,6 @@ class Experiment:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.cfg = inputs, inputs.cfg
         cfg = self.cfg
-        self.combine = cfg.MODEL.COMBINE
-        self.member_names = [member.name for member in inputs.members]
         together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
         if cfg.SETTING == "offline":
@@ -37,6 +35,14 @@ class Experiment:
             message = f"Batch statistics of {together} image(s) are poor. At batch 1, set TEST.WINDOW_LENGTH."
             warnings.warn(message, stacklevel=1)
         self.bar: tqdm | None = None
+
+    @property
+    def combine(self) -> str:
+        return self.cfg.MODEL.COMBINE
+
+    @property
+    def member_names(self) -> list[str]:
+        return [member.name for member in self.inputs.members]
 
     def show_progress(self, total: int, done: int) -> tqdm:
         interval = 0.5 if sys.stderr.isatty() else 30

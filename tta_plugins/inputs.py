@@ -1,10 +1,6 @@
 """A run's members and stream, loaded and checked before any adaptation."""
 
 import warnings
-from dataclasses import asdict
-from functools import cached_property
-from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +12,6 @@ from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.folder import domain_names
 from tta_plugins.data.opening import open_dataset
 from tta_plugins.errors import UserError
-from tta_plugins.files import fingerprint
 from tta_plugins.models.providers import load_member, parse_member
 from tta_plugins.protocols import streams
 from tta_plugins.protocols.ordering import order_stage
@@ -90,35 +85,3 @@ class Inputs:
 
     def batches(self, samples: Samples, size: int) -> Batches:
         return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS)
-
-    @cached_property
-    def _signatures(self) -> dict[tuple[str, int], list[bytes]]:
-        domains = sorted({domain for stage in self.stages for domain in stage.domains})
-        count = self.cfg.CORRUPTION.NUM_EX
-        opened = {domain: self.dataset.domain(*domain) for domain in domains}
-        return {domain: images.signature(len(images) if count == -1 else count) for domain, images in opened.items()}
-
-    def stage_fingerprints(self) -> list[str]:
-        return [fingerprint(*chain(*map(self._signatures.__getitem__, stage.domains))) for stage in self.stages]
-
-    def describe_stream(self) -> dict[str, Any]:
-        """`fingerprint` pins the exact samples and resets; runs that share a `design` differ by seed alone."""
-        cfg = self.cfg
-        content = fingerprint(*chain(*self._signatures.values()))
-        design = {
-            "corruptions": self.names,
-            "severities": streams.severities(cfg),
-            "images": cfg.CORRUPTION.NUM_EX,
-            "subset": cfg.CORRUPTION.SUBSET,
-            "shuffle": cfg.TEST.SHUFFLE,
-            "shuffle_order": cfg.CORRUPTION.SHUFFLE_ORDER,
-            "rounds": cfg.CORRUPTION.ROUNDS,
-            "dirichlet": cfg.TEST.DELTA_DIRICHLET,
-            "nesting": cfg.PEER if cfg.PEER in ("tent", "cotta") and len(streams.severities(cfg)) > 1 else "marsden",
-            "split": list(cfg.OFFLINE.SPLIT) if cfg.SETTING == "offline" else None,
-            "data": content,
-        }
-        samples = [self.samples(stage.domains) for stage in self.stages]
-        order = [array.astype(np.int64).tobytes() for part in samples for array in (part.domains, part.indices)]
-        exact = fingerprint(content, [asdict(stage) for stage in self.stages], design["split"], *order)
-        return {"fingerprint": exact, "official_data": self.dataset.official, "design": design}

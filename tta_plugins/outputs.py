@@ -15,25 +15,10 @@ from tta_plugins.data.folder import Folder
 from tta_plugins.data.images import FileImages
 from tta_plugins.experiment import Experiment
 from tta_plugins.files import replacing, spreadsheet_text, write_json, write_text
-from tta_plugins.inputs import Inputs
 from tta_plugins.models.cifar import file_stem
 from tta_plugins.models.member import Member
 from tta_plugins.progress import Progress
 from tta_plugins.results import predictions, record
-
-
-def describe_inputs(inputs: Inputs) -> dict[str, Any]:
-    """Call it before adaptation changes the weights."""
-    members = [
-        {
-            "name": member.name,
-            "weights_hash": member.weights_hash(),
-            "published": member.published,
-            "parameters": sum(parameter.numel() for parameter in member.parameters()),
-        }
-        for member in inputs.members
-    ]
-    return {"members": members, "stream": inputs.describe_stream()}
 
 
 def save_members(experiment: Experiment, folder: Path) -> None:

@@ -13,10 +13,11 @@ from tta_plugins.catalogue import domain_title
 from tta_plugins.config.loading import Config
 from tta_plugins.errors import UserError
 from tta_plugins.experiment import Experiment
-from tta_plugins.files import fingerprint, write_text
+from tta_plugins.files import write_text
 from tta_plugins.inputs import Inputs
 from tta_plugins.progress import Progress, require_same_inputs
 from tta_plugins.protocols import offline, streams
+from tta_plugins.provenance import Provenance, of_record
 from tta_plugins.results import predictions, record
 
 log = logging.getLogger(__name__)
@@ -65,15 +66,8 @@ def _run_stages(experiment: Experiment, progress: Progress, folder: Path, warned
                 _log_domain(domain)
 
 
-def _weights(described: dict[str, Any]) -> str:
-    return fingerprint([member["weights_hash"] for member in described["members"]])
-
-
-def _run_locked(experiment: Experiment, described: dict[str, Any], folder: Path, warned: list[str]) -> None:
+def _log_start(experiment: Experiment, described: dict[str, Any], progress: Progress, folder: Path) -> None:
     config = experiment.inputs.config
-    fingerprints = [_weights(described), *experiment.inputs.stage_fingerprints()]
-    progress = Progress.resume(folder / "checkpoint.pt", fingerprints, experiment.schedule)
-    write_text(folder / record.CONFIG, config.to_yaml())
     log.info("%s on %s, in %s", identity.run_name(config), ", ".join(experiment.member_names), folder)
     for line in (streams.describe(config.cfg), *config.notes):
         log.info("%s", line)
@@ -85,24 +79,30 @@ def _run_locked(experiment: Experiment, described: dict[str, Any], folder: Path,
         log.info(
             "Resuming after %d finished domain(s) and %d epoch(s).", len(progress.domains), len(progress.epochs[1:])
         )
+
+
+def _run_locked(experiment: Experiment, origin: Provenance, folder: Path, warned: list[str]) -> None:
+    progress = Progress.resume(folder / "checkpoint.pt", origin.of_checkpoint, experiment.schedule)
+    write_text(folder / record.CONFIG, experiment.inputs.config.to_yaml())
+    _log_start(experiment, origin.described, progress, folder)
     try:
-        with machine.explaining_memory_errors():
+        with machine.explaining_memory_errors():  # here too, so that the run's log gets the reason
             _run_stages(experiment, progress, folder, warned)
     except UserError as error:
         log.error("Stopped without a result: %s", error, extra={"file_only": True})
         raise
-    outputs.write_record(folder, experiment, described, progress)
+    outputs.write_record(folder, experiment, origin.described, progress)
     progress.path.unlink()
     mean = predictions.mean_error([domain["error"] for domain in progress.domains])
     if mean is not None:
         log.info("mean error: %.2f%%", mean)
 
 
-def _is_finished(folder: Path, described: dict[str, Any]) -> bool:
+def _is_finished(folder: Path, origin: Provenance) -> bool:
     if not (folder / record.RESULTS).exists():
         return False
     finished = record.read(folder / record.RESULTS)
-    require_same_inputs(folder, *([_weights(run), run["stream"]["fingerprint"]] for run in (finished, described)))
+    require_same_inputs(folder, of_record(finished), of_record(origin.described))
     log.info("This run is already finished, in %s. To run it again, change SAVE_DIR.", folder)
     return True
 
@@ -125,14 +125,14 @@ def run(config: Config) -> Path:
     folder = identity.run_folder(config)
     with console.logged_warnings() as warned, machine.explaining_memory_errors():
         inputs = Inputs(config)
-        described = outputs.describe_inputs(inputs)
-        if _is_finished(folder, described):
+        origin = Provenance(inputs)
+        if _is_finished(folder, origin):
             return folder
         experiment = Experiment(inputs)  # the last thing that can refuse, so only now is there a folder
         with _holding(folder):
-            if not _is_finished(folder, described):
+            if not _is_finished(folder, origin):
                 with console.logging_to(folder / record.LOG):
                     for warning in warned:
                         log.warning("Warning: %s", warning, extra={"file_only": True})
-                    _run_locked(experiment, described, folder, warned)
+                    _run_locked(experiment, origin, folder, warned)
     return folder

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tta_plugins.catalogue import LISTED_IMAGENET
 from tta_plugins.errors import UserError
 
 RENAMED = {"OPTIM.MT": "M_TEACHER.MOMENTUM", "OPTIM.RST": "COTTA.RST", "OPTIM.AP": "COTTA.AP"}
@@ -34,7 +35,8 @@ def implied(values: dict[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
     imagenet = values["CORRUPTION.DATASET"] == "imagenetc"
     if imagenet:
-        defaults |= {"CORRUPTION.NUM_EX": 5000, "COTTA.RST": 0.001, "COTTA.AP": 0.1, "COTTA.LOSS": "symmetric"}
+        defaults["CORRUPTION.NUM_EX"] = LISTED_IMAGENET
+        defaults |= {"COTTA.RST": 0.001, "COTTA.AP": 0.1, "COTTA.LOSS": "symmetric"}
     if values["PEER"] == "tent":
         defaults["SETTING"] = "reset_each_shift"
     if values["PEER"] == "marsden":

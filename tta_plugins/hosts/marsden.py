@@ -17,7 +17,7 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from tta_plugins import console, machine
-from tta_plugins.catalogue import CLEAN, DATASETS
+from tta_plugins.catalogue import CLEAN, DATASETS, LISTED_IMAGENET
 from tta_plugins.config.keys import CORE, method_keys
 from tta_plugins.config.loading import Config
 from tta_plugins.config.reading import nest
@@ -86,7 +86,8 @@ def host_values(config: Config) -> dict[str, Any]:
     values["CORRUPTION.DATASET"] = f"{family}_c"
     values["CORRUPTION.TYPE"] = ["none" if name == CLEAN else name for name in cfg.CORRUPTION.TYPE]
     if family == "imagenet":  # to the host, -1 is RobustBench's list
-        values["CORRUPTION.NUM_EX"] = {5000: -1, -1: 50_000}.get(cfg.CORRUPTION.NUM_EX, cfg.CORRUPTION.NUM_EX)
+        counts = {LISTED_IMAGENET: -1, -1: DATASETS["imagenetc"].images}
+        values["CORRUPTION.NUM_EX"] = counts.get(cfg.CORRUPTION.NUM_EX, cfg.CORRUPTION.NUM_EX)
     return values | {key: str(user_path(values[key]).resolve()) for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR")}
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tta_plugins.catalogue import CLEAN, CORRUPTIONS, DATASETS
+from tta_plugins.catalogue import CLEAN, CORRUPTIONS, DATASETS, LISTED_IMAGENET
 from tta_plugins.errors import UserError
 from tta_plugins.files import write_json, write_text
 from tta_plugins.results.record import Record, caveat
 
 Accuracies = dict[tuple[str, int], float]  # fractions, by corruption and severity
 CELLS = [(name, severity) for name in CORRUPTIONS for severity in range(1, 6)]
-_IMAGES = {"cifar10c": 10_000, "cifar100c": 10_000, "imagenetc": 5000}
+_IMAGES = {"cifar10c": 10_000, "cifar100c": 10_000, "imagenetc": LISTED_IMAGENET}
 # AlexNet's mean errors on RobustBench's 5,000 images, in the order of CORRUPTIONS. They are the unit of mCE.
 _ALEXNET = (
     0.88160, 0.88832, 0.91724, 0.82204, 0.83080, 0.78724, 0.79572, 0.86800,

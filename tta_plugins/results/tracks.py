@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tta_plugins.catalogue import CORRUPTIONS, GRADUAL
+from tta_plugins.catalogue import CORRUPTIONS, DATASETS, GRADUAL, LISTED_IMAGENET
 from tta_plugins.results.record import Record
 
 SEEDS = [1, 2, 3, 4, 5]
@@ -23,7 +23,7 @@ def _track(dataset: str, setting: str) -> dict[str, Any]:
         "setting": setting,
         "severity": list(GRADUAL) if setting == "gradual" else [5],
         "corruption order": list(CORRUPTIONS),
-        "image count": [(50_000 if setting == "correlated" else 5000) if imagenet else 10_000],
+        "image count": [LISTED_IMAGENET if imagenet and setting != "correlated" else DATASETS[dataset].images],
         "image subset": "first",
         "batch size": 64 if imagenet else 200,
         "rounds": 1,

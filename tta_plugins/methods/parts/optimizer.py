@@ -64,29 +64,36 @@ class Optimizer(nn.Module):
         finite = loss.isfinite()
         self.diverged.logical_or_(~finite)
         skip = (~(finite if when is None else finite & when)).float()
-        gradients = {index: p.grad for index, p in enumerate(self.trained) if p.grad is not None}
-        weights: list[Tensor] = [self.trained[index] for index in gradients]
-        chosen = self.settings
-
-        def state(kind: str) -> list:
-            return [self._buffers[f"{kind}{index}"] for index in gradients]
-
-        shared: dict = dict(lr=chosen.lr * lr_factor, weight_decay=chosen.weight_decay)
-        shared |= dict(fused=True, found_inf=skip, maximize=False)
-        if self.method == "SGD":
-            # As in torch.optim.SGD, the first gradient is not dampened.
-            dampening = chosen.dampening if chosen.dampening and state("steps")[0] > 0 else 0.0
-            nesterov = chosen.nesterov and chosen.momentum > 0
-            shared |= dict(momentum=chosen.momentum, dampening=dampening, nesterov=nesterov)
-            sgd(weights, list(gradients.values()), state("first"), **shared)
-            state("steps")[0].add_(1 - skip)
-        else:
-            shared |= dict(beta1=chosen.beta, beta2=0.999, eps=1e-8, amsgrad=False)
-            shared |= dict(decoupled_weight_decay=self.method == "AdamW")
-            adam(weights, list(gradients.values()), state("first"), state("second"), [], state("steps"), **shared)
-        for weight in weights:
-            weight.grad = None
+        reached = [index for index, parameter in enumerate(self.trained) if parameter.grad is not None]
+        step = self._sgd if self.method == "SGD" else self._adam
+        step(reached, self.settings.lr * lr_factor, skip)
+        for parameter in self.trained:
+            parameter.grad = None
         torch.clear_autocast_cache()  # it holds low-precision copies of the old weights
+
+    def _state(self, kind: str, reached: list[int]) -> list:
+        return [self._buffers[f"{kind}{index}"] for index in reached]
+
+    def _common(self, reached: list[int], lr: float, skip: Tensor) -> tuple[list, list, dict]:
+        """The weights, their gradients, and the arguments that both of torch's functions take."""
+        weights = [self.trained[index] for index in reached]
+        shared = dict(lr=lr, weight_decay=self.settings.weight_decay, fused=True, found_inf=skip, maximize=False)
+        return weights, [weight.grad for weight in weights], shared
+
+    def _sgd(self, reached: list[int], lr: float, skip: Tensor) -> None:
+        weights, gradients, shared = self._common(reached, lr, skip)
+        chosen, steps = self.settings, self._state("steps", reached)[0]
+        # As in torch.optim.SGD, the first gradient is not dampened.
+        dampening = chosen.dampening if chosen.dampening and steps > 0 else 0.0
+        shared |= dict(momentum=chosen.momentum, dampening=dampening, nesterov=chosen.nesterov and chosen.momentum > 0)
+        sgd(weights, gradients, self._state("first", reached), **shared)
+        steps.add_(1 - skip)
+
+    def _adam(self, reached: list[int], lr: float, skip: Tensor) -> None:
+        weights, gradients, shared = self._common(reached, lr, skip)
+        first, second, steps = (self._state(kind, reached) for kind in ("first", "second", "steps"))
+        shared |= dict(beta1=self.settings.beta, beta2=0.999, eps=1e-8, amsgrad=False)
+        adam(weights, gradients, first, second, [], steps, decoupled_weight_decay=self.method == "AdamW", **shared)
 
     def check(self) -> None:
         if self.diverged:

@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from tta_plugins import CLESPPlus
 from tta_plugins.methods.parts import class_mix, views
+from tta_plugins.methods.parts.lookout import Lookout, Switches
 from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
 
 
@@ -46,6 +47,34 @@ def test_without_sharpness_the_answer_is_the_plain_mean_of_the_three_passes():
         network.register_forward_hook(lambda _, inputs, output: answers.append(output))
     merged = CLESPPlus(networks, sharpness=0, use_prior=False)(images(64))
     torch.testing.assert_close(merged, torch.stack(answers[: 3 * len(networks)]).mean(0))
+
+
+def third_views(best, size=40, swap=True, classes=10):
+    """The view of the third pass over four batches, for two members that agree on the `best` view alone."""
+    batch, shown = images(size), []
+    named = {"given": batch, "smoothed": views.smoothed(batch, flip=True), "despeckled": views.despeckled(batch)}
+
+    def member_logits(view):
+        shown.append(next(name for name, known in named.items() if torch.equal(known, view)))
+        answer = torch.eye(10)[torch.arange(size) % classes]
+        return torch.stack([2 * answer, answer.roll(int(shown[-1] != best), 1)])
+
+    switches = Switches(smooth=True, despeckle=True, flip=True, swap=swap, sharpness=30, watch_skew=True)
+    lookout = Lookout(torch.nn.ModuleList(), switches)
+    for _ in range(4):
+        lookout(member_logits, batch, remember=True)
+    return shown[2::3]
+
+
+def test_the_third_pass_settles_on_the_view_that_the_members_agree_on():
+    assert third_views("given") == ["despeckled", "given", "given", "given"]
+    assert third_views("despeckled") == ["despeckled"] * 4
+    assert third_views("smoothed") == ["despeckled", "given"] * 2
+    assert third_views("given", swap=False) == third_views("given", size=20) == ["despeckled"] * 4
+
+
+def test_in_a_skewed_stream_the_despeckled_view_stays_with_the_probe():
+    assert third_views("despeckled", classes=2) == ["despeckled", "given", "given", "given"]
 
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():

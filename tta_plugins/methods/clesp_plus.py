@@ -11,7 +11,7 @@ from tta_plugins.methods.base import EnsembleMethod
 from tta_plugins.methods.parts import class_mix, losses, views, voting
 from tta_plugins.methods.parts.augment import per_image_view
 from tta_plugins.methods.parts.averaging import RunningMean, SourceWeights, move_towards
-from tta_plugins.methods.parts.lookout import Lookout, Sighting
+from tta_plugins.methods.parts.lookout import Lookout, Sighting, Switches
 from tta_plugins.methods.parts.norm_layers import norm_parameters
 from tta_plugins.methods.parts.optimizer import Optim
 from tta_plugins.options import Option
@@ -27,6 +27,7 @@ class CLESPPlus(EnsembleMethod):
         "loss": Option("CLESP_PLUS.LOSS", choices=tuple(losses.TO_TARGET)),
         "filtered_views": Option("CLESP_PLUS.VIEWS"),
         "despeckle": Option("CLESP_PLUS.DESPECKLE"),
+        "swap_views": Option("CLESP_PLUS.SWAP_VIEWS"),
         "sharpness": Option("CLESP_PLUS.SHARPNESS", low=0),
         "flip": Option("CLESP_PLUS.FLIP"),
         "balance": Option("CLESP_PLUS.BALANCE"),
@@ -47,6 +48,7 @@ class CLESPPlus(EnsembleMethod):
         loss: str = "symmetric",
         filtered_views: bool = True,
         despeckle: bool = True,
+        swap_views: bool = True,
         sharpness: float = views.SHARPNESS,
         flip: bool = True,
         balance: bool = True,
@@ -58,14 +60,15 @@ class CLESPPlus(EnsembleMethod):
         super().__init__(members, combine)
         self.members.requires_grad_(False)
         self.optimizer = optim(parameter for member in self.members for parameter in norm_parameters(member))
-        self.lookout = Lookout(
-            self.members,
+        switches = Switches(
             smooth=filtered_views,
             despeckle=filtered_views and despeckle,
             flip=flip,
+            swap=swap_views,
             sharpness=sharpness,
             watch_skew=watch_skew,
-        ).to(self.optimizer.diverged.device)
+        )
+        self.lookout = Lookout(self.members, switches).to(self.optimizer.diverged.device)
         self.source = SourceWeights(self.optimizer.trained)
         self.teacher, self.flip, self.balance, self.augment = teacher, flip, balance, augment
         self.pull, self.use_prior = pull, use_prior

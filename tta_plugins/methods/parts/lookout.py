@@ -14,6 +14,15 @@ CONCENTRATION_RAMP = (0.04, 0.08)  # from an even class mix to an uneven one
 AGREEMENT_RAMP = (-0.03, 0.01)  # from batch statistics helping to their hurting
 
 
+class Switches(NamedTuple):
+    smooth: bool
+    despeckle: bool
+    flip: bool
+    swap: bool
+    sharpness: float
+    watch_skew: bool
+
+
 class Sighting(NamedTuple):
     logits: Tensor  # (members, batch, classes), merged over the views
     mix: Tensor  # the share of each class among recent predictions
@@ -25,24 +34,27 @@ def _ramp(value: Tensor, low: float, high: float) -> Tensor:
 
 
 class Lookout(nn.Module):
-    was_uneven: Tensor
+    swapped: Tensor  # whether the probe takes the despeckled view, and the third pass the given one
 
-    def __init__(
-        self, members: nn.ModuleList, *, smooth: bool, despeckle: bool, flip: bool, sharpness: float, watch_skew: bool
-    ) -> None:
+    def __init__(self, members: nn.ModuleList, switches: Switches) -> None:
         super().__init__()
-        self.smooth, self.despeckle, self.flip = smooth, despeckle, flip
-        self.sharpness, self.watch_skew = sharpness, watch_skew
+        self.switches = switches
         self.statistics = ViewStatistics(members, views=3)
         self.mix = RunningMean()
         self.agreements = nn.ModuleList(RunningMean() for _ in range(3))
-        self.register_buffer("was_uneven", torch.tensor(False))
+        self.register_buffer("swapped", torch.tensor(False))
 
     def _views(self, images: Tensor) -> list[Tensor]:
-        smoothed = views.smoothed(images, self.flip) if self.smooth else images
-        despeckled = views.despeckled(images) if self.despeckle else images
+        smoothed = views.smoothed(images, self.switches.flip) if self.switches.smooth else images
+        despeckled = views.despeckled(images) if self.switches.despeckle else images
+        return [despeckled.where(self.swapped, images), smoothed, images.where(self.swapped, despeckled)]
+
+    def _choose_next_views(self, third_won: Tensor, uneven: Tensor, whole: bool) -> None:
+        """The probe predicts poorly on some members, so the third pass looks for the better of their two views."""
+        # A batch that is not `whole` leans on earlier ones' statistics, which must be of the same view.
+        wanted = (self.swapped == third_won) & (self.switches.swap and whole)
         # While classes look uneven, the probe takes the view that noise misleads least.
-        return [despeckled.where(self.was_uneven, images), smoothed, images.where(self.was_uneven, despeckled)]
+        self.swapped.copy_(wanted | uneven)
 
     def forward(self, member_logits: Callable[[Tensor], Tensor], images: Tensor, remember: bool) -> Sighting:
         seen, share = self._views(images), min(1.0, len(images) / SPAN)
@@ -58,16 +70,17 @@ class Lookout(nn.Module):
             return logits, recent(self.agreements[view], voting.agreement(logits).mean(), no_caution + 1)
 
         # Batch statistics make any batch look even, so the probe does without them in the later layers.
-        probe, probe_agreement = judge(0, None if self.watch_skew else no_caution)
+        probe, probe_agreement = judge(0, None if self.switches.watch_skew else no_caution)
         plain, plain_agreement = judge(1, no_caution)
         mix = torch.zeros_like(probe[0]).scatter_(1, probe.mean(0).argmax(1, keepdim=True), 1.0).mean(0)
         mix = recent(self.mix, mix, class_mix.uniform_like(mix))
         concentration = class_mix.concentration(mix, samples=len(images) * (2 - share) / share)
-        uneven = _ramp(concentration, *CONCENTRATION_RAMP) * self.watch_skew
+        uneven = _ramp(concentration, *CONCENTRATION_RAMP) * self.switches.watch_skew
         # Few predicted classes mean skew only if batch statistics do no better. Otherwise the probe collapsed.
         skew = uneven * _ramp(probe_agreement - plain_agreement, *AGREEMENT_RAMP)
         last, last_agreement = judge(2, skew)
         if remember:
-            self.was_uneven.copy_(uneven > 0.5)
+            self._choose_next_views(last_agreement > plain_agreement, uneven > 0.5, whole=share == 1)
         trust = [probe_agreement - (1 - skew) * concentration, plain_agreement - skew, last_agreement]
-        return Sighting(views.merge(torch.stack([probe, plain, last]), torch.stack(trust), self.sharpness), mix, skew)
+        merged = views.merge(torch.stack([probe, plain, last]), torch.stack(trust), self.switches.sharpness)
+        return Sighting(merged, mix, skew)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import network
+from helpers import ROOT, network, write_cifar
 
 from tta_plugins.methods.schedule import Schedule
 from tta_plugins.protocols.scoring import Scorer, calibration_error, summarise
@@ -96,6 +96,15 @@ def test_a_killed_run_resumes_at_the_last_finished_domain(
     resumed = finish(*demo(name, *words))
     assert resumed.predicts_as(whole) and resumed.record["domains"] == whole.record["domains"]
     assert len(calls) == after + 1 + batches and resumed.log.count("error % [") == 2
+
+
+def test_a_checkpoint_of_format_1_still_resumes(finish, monkeypatch):
+    """It also pins the folder's name, by which the same command finds its run again."""
+    shutil.copytree(ROOT / "tests/stored/format1/interrupted", ".", dirs_exist_ok=True)
+    write_cifar(Path("data"), corruptions=("snow", "fog"))
+    calls = interrupt(monkeypatch, after=2)
+    resumed = finish("--cfg", "run.yaml")
+    assert calls == [64] and [domain["name"] for domain in resumed.record["domains"]] == ["snow", "fog"]
 
 
 def test_running_out_of_memory_names_the_keys_and_keeps_the_finished_domains(demo, refused, finish, monkeypatch):

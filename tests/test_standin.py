@@ -56,10 +56,10 @@ def test_the_committed_runs_are_within_tolerance(name):
     records = [
         json.loads(path.read_text()) for path in ROOT.glob(f"logs/reference/*/cifar10c_{name}_continual_*/results.json")
     ]
-    record = next(r for r in records if r["name"] == name and [d["samples"] for d in r["domains"]] == [1000] * 15)
-    assert record["members"][0]["name"] == "cifar:resnet20"
-    error = np.mean([domain["member_errors"][0] for domain in record["domains"]])
-    assert error == pytest.approx(REFERENCE[name][0], abs=REFERENCE[name][1])
+    whole = [r for r in records if r["name"] == name and [d["samples"] for d in r["domains"]] == [1000] * 15]
+    assert {record["members"][0]["name"] for record in whole} == {"cifar:resnet20"}
+    errors = [np.mean([domain["member_errors"][0] for domain in record["domains"]]) for record in whole]
+    assert errors == pytest.approx([REFERENCE[name][0]] * len(whole), abs=REFERENCE[name][1])
 
 
 @pytest.mark.parametrize("name", ["clesp", "clesp_plus"])

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tta_plugins import cli
 from tta_plugins.results.collection import collect
-from tta_plugins.results.comparison import compare
+from tta_plugins.results.comparison import Row, compare
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "logs/reference"
@@ -31,9 +31,14 @@ def _report(globs: str, number: str, *options: str) -> str:
     return [block for block in blocks if block.startswith("|")][int(number) - 1].strip()
 
 
+def _title(row: Row) -> str:
+    method = row.records[0]["method"]
+    return row.name if row.name == method else f"{method}, {row.name}"
+
+
 def _mean_errors(folder: str) -> dict[str, float]:
     (comparison,) = compare(collect(REFERENCE / folder, submissions=False)[0])  # so all met the same stream
-    return {row.name: float(row.mean_errors().mean()) for row in comparison.rows}
+    return {_title(row): float(row.mean_errors().mean()) for row in comparison.rows}
 
 
 def _cell(errors: dict[str, float], name: str) -> str:

@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from helpers import images, members, unchanged, weights
+from helpers import images, members, network, unchanged, weights
 from scipy import ndimage
 
 from tta_plugins import CLESPPlus
 from tta_plugins.methods.parts import class_mix, views
-from tta_plugins.methods.parts.lookout import Lookout, Switches
+from tta_plugins.methods.parts.lookout import Lookout
+from tta_plugins.methods.parts.plain_lookout import PlainLookout
+from tta_plugins.methods.parts.sighting import Switches
 from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
+
+ALL_ON = Switches(smooth=True, despeckle=True, flip=True, swap=True, sharpness=30, watch_skew=True)
 
 
 def test_views_match_scipys_filters():
@@ -43,8 +47,8 @@ def test_the_views_are_weighted_by_agreement():
 
 def test_without_sharpness_the_answer_is_the_plain_mean_of_the_three_passes():
     networks, answers = members(), []
-    for network in networks:
-        network.register_forward_hook(lambda _, inputs, output: answers.append(output))
+    for member in networks:
+        member.register_forward_hook(lambda _, inputs, output: answers.append(output))
     merged = CLESPPlus(networks, sharpness=0, use_prior=False)(images(64))
     torch.testing.assert_close(merged, torch.stack(answers[: 3 * len(networks)]).mean(0))
 
@@ -59,8 +63,7 @@ def third_views(best, size=40, swap=True, classes=10):
         answer = torch.eye(10)[torch.arange(size) % classes]
         return torch.stack([2 * answer, answer.roll(int(shown[-1] != best), 1)])
 
-    switches = Switches(smooth=True, despeckle=True, flip=True, swap=swap, sharpness=30, watch_skew=True)
-    lookout = Lookout(torch.nn.ModuleList(), switches)
+    lookout = Lookout(torch.nn.ModuleList(), ALL_ON._replace(swap=swap))
     for _ in range(4):
         lookout(member_logits, batch, remember=True)
     return shown[2::3]
@@ -75,6 +78,31 @@ def test_the_third_pass_settles_on_the_view_that_the_members_agree_on():
 
 def test_in_a_skewed_stream_the_despeckled_view_stays_with_the_probe():
     assert third_views("despeckled", classes=2) == ["despeckled", "given", "given", "given"]
+
+
+def sighting_without_batch_norm(classes_per_view, batch, switches=ALL_ON):
+    """The last of 200 images, for two members that agree on every view, and name that many classes in turn on each."""
+    lookout = PlainLookout(switches)
+    for numbers in torch.arange(200).split(batch):
+        answers = [torch.eye(10)[numbers % classes].expand(2, -1, -1) for classes in classes_per_view]
+        seen = lookout(lambda _, answers=answers: answers.pop(0), images(batch), remember=True)
+    return seen.skew.item(), seen.logits[0, -1]
+
+
+@pytest.mark.parametrize("batch", [1, 40])
+@pytest.mark.parametrize("classes_per_view", [(10, 1, 1), (1, 10, 1), (1, 1, 10)])
+def test_without_batch_norm_a_collapse_on_some_views_is_no_skew_and_those_views_drop_out(classes_per_view, batch):
+    skew, answer = sighting_without_batch_norm(classes_per_view, batch)
+    assert skew == 0
+    torch.testing.assert_close(answer, torch.eye(10)[199 % 10])
+
+
+@pytest.mark.parametrize("batch", [1, 40])
+def test_without_batch_norm_few_classes_on_every_view_are_skew_and_crowding_is_not_held_against_a_view(batch):
+    skew, answer = sighting_without_batch_norm((1, 2, 2), batch)
+    assert skew == 1
+    torch.testing.assert_close(answer[:2], torch.tensor([1 / 3, 2 / 3]))
+    assert sighting_without_batch_norm((1, 2, 2), batch, ALL_ON._replace(watch_skew=False))[0] == 0
 
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():
@@ -118,6 +146,13 @@ def test_trains_norm_layers_only_and_works_at_any_image_size():
     before = weights(networks[0][0]), weights(networks[0][1])
     CLESPPlus(networks, watch_skew=False)(images(64, side=21)[..., :13])
     assert unchanged(networks[0][0], before[0]) and not unchanged(networks[0][1], before[1])
+
+
+def test_a_member_without_batch_norm_takes_a_tenth_of_the_step():
+    networks = [*members(2), network(norm=lambda width: torch.nn.GroupNorm(2, width))]
+    CLESPPlus(networks, watch_skew=False, pull=0)(images(200))
+    # Adam's first step is as long as its learning rate, and the shifts start at zero.
+    assert [member[1].bias.abs().max().item() for member in networks] == pytest.approx([2e-3, 2e-3, 2e-4], rel=1e-3)
 
 
 @pytest.mark.parametrize("stream", [(), ("SETTING", "correlated"), ("TEST.BATCH_SIZE", 1, "CORRUPTION.NUM_EX", 100)])

@@ -1,6 +1,7 @@
 """Graph replay, on a CPU: like a CUDA graph, the stand-in repeats a step's kernels and none of its Python."""
 
 import logging
+from functools import partial
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ METHODS = {
     "clesp": lambda: CLESP(members(classes=2), loss_scale=1e-8, guard=0.1),
     "clesp_plus": lambda: CLESPPlus(members(classes=2), watch_skew=False),
     "clesp_plus, watching": lambda: CLESPPlus(members()),
+    "clesp_plus, GroupNorm": lambda: CLESPPlus(members(norm=partial(torch.nn.GroupNorm, 2))),
     "tent": lambda: PerMember([Tent(member, Optim("SGD", 0.1)) for member in members()]),
 }
 

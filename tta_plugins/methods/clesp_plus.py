@@ -11,12 +11,15 @@ from tta_plugins.methods.base import EnsembleMethod
 from tta_plugins.methods.parts import class_mix, losses, views, voting
 from tta_plugins.methods.parts.augment import per_image_view
 from tta_plugins.methods.parts.averaging import RunningMean, SourceWeights, move_towards
-from tta_plugins.methods.parts.lookout import Lookout, Sighting, Switches
-from tta_plugins.methods.parts.norm_layers import norm_parameters
+from tta_plugins.methods.parts.lookout import Lookout
+from tta_plugins.methods.parts.norm_layers import batch_norms, norm_parameters
 from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.methods.parts.plain_lookout import PlainLookout
+from tta_plugins.methods.parts.sighting import Sighting, Switches
 from tta_plugins.options import Option
 
 LEAST_TO_LEARN = 64  # smaller batches wait until they add up to this
+UNSTEADY_STEP = 0.1  # without batch statistics, nothing recentres a member's features after a step
 
 
 class CLESPPlus(EnsembleMethod):
@@ -60,6 +63,8 @@ class CLESPPlus(EnsembleMethod):
         super().__init__(members, combine)
         self.members.requires_grad_(False)
         self.optimizer = optim(parameter for member in self.members for parameter in norm_parameters(member))
+        without_batch_norm = [member for member in self.members if not batch_norms(member)]
+        self.unsteady = [parameter for member in without_batch_norm for parameter in norm_parameters(member)]
         switches = Switches(
             smooth=filtered_views,
             despeckle=filtered_views and despeckle,
@@ -68,7 +73,8 @@ class CLESPPlus(EnsembleMethod):
             sharpness=sharpness,
             watch_skew=watch_skew,
         )
-        self.lookout = Lookout(self.members, switches).to(self.optimizer.diverged.device)
+        lookout = Lookout(self.members, switches) if batch_norms(self.members) else PlainLookout(switches)
+        self.lookout = lookout.to(self.optimizer.diverged.device)
         self.source = SourceWeights(self.optimizer.trained)
         self.teacher, self.flip, self.balance, self.augment = teacher, flip, balance, augment
         self.pull, self.use_prior = pull, use_prior
@@ -99,7 +105,10 @@ class CLESPPlus(EnsembleMethod):
         loss = self.distance(students, self._targets(logits)).mean()
         # A step is noisier with fewer samples per class. The learning rate is for the 20 of CIFAR-10 at batch 200.
         lr_factor = math.sqrt(min(1.0, len(images) / logits.shape[2] / 20))
+        before = [parameter.detach().clone() for parameter in self.unsteady]
         self.optimizer.minimise(loss, when=skew < 0.5, lr_factor=lr_factor)
+        if self.unsteady:
+            move_towards(self.unsteady, before, 1 - UNSTEADY_STEP)
         move_towards(self.optimizer.trained, self.source.values(), self.pull)
 
     def _learn_when_enough(self, images: Tensor, seen: Sighting) -> None:

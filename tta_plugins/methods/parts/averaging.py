@@ -59,6 +59,9 @@ class RunningMean(nn.Module):
         self.started.fill_(True)
         return updated
 
+    def including(self, new: Tensor, rate: float, initial: Tensor, remember: bool) -> Tensor:
+        return self.update(new, rate, initial) if remember else self.value(initial).lerp(new, rate)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         # A reset must keep the buffer itself, which a captured CUDA graph points at.
         saved = state_dict.get(prefix + "mean")

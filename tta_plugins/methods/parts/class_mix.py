@@ -5,6 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+CONCENTRATION_RAMP = (0.04, 0.08)  # from an even class mix to an uneven one
+
+
+def of_predictions(logits: Tensor) -> Tensor:
+    """The share of each class among the ensemble's predictions, from (..., members, batch, classes)."""
+    mean = logits.mean(-3)
+    return torch.zeros_like(mean).scatter_(-1, mean.argmax(-1, keepdim=True), 1.0).mean(-2)
+
 
 def uniform_like(probs: Tensor) -> Tensor:
     return torch.full_like(probs, 1 / probs.shape[-1])
@@ -20,6 +28,11 @@ def evenness(mix: Tensor) -> Tensor:
     return -(mix * mix.clamp_min(1e-12).log()).sum(-1) / math.log(mix.shape[-1])
 
 
+def samples_behind(batch_size: int, share: float) -> float:
+    """The size of a single batch that is as noisy as a running mean in which each batch has this share."""
+    return batch_size * (2 - share) / share
+
+
 def concentration(mix: Tensor, samples: float) -> Tensor:
     """How much likelier two samples are to share a class than under even classes.
 
@@ -27,7 +40,15 @@ def concentration(mix: Tensor, samples: float) -> Tensor:
     `mix` holds the class shares of about `samples` predictions; the part that chance adds is taken off.
     """
     even = 1 / mix.shape[-1]
-    return mix.square().sum() - even - (1 - even) / samples
+    return mix.square().sum(-1) - even - (1 - even) / samples
+
+
+def ramp(value: Tensor, low: float, high: float) -> Tensor:
+    return ((value - low) / (high - low)).clamp(0, 1)
+
+
+def unevenness(concentration: Tensor) -> Tensor:
+    return ramp(concentration, *CONCENTRATION_RAMP)
 
 
 def balance(probs: Tensor, history: Tensor, share: float) -> Tensor:

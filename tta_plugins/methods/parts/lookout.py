@@ -1,36 +1,16 @@
 """How CLESP+ predicts: three passes over three views, which also tell whether the stream is skewed to a few classes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.methods.parts import class_mix, views, voting
 from tta_plugins.methods.parts.averaging import RunningMean
+from tta_plugins.methods.parts.sighting import Sighting, Switches, three_views
 from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
 
-CONCENTRATION_RAMP = (0.04, 0.08)  # from an even class mix to an uneven one
 AGREEMENT_RAMP = (-0.03, 0.01)  # from batch statistics helping to their hurting
-
-
-class Switches(NamedTuple):
-    smooth: bool
-    despeckle: bool
-    flip: bool
-    swap: bool
-    sharpness: float
-    watch_skew: bool
-
-
-class Sighting(NamedTuple):
-    logits: Tensor  # (members, batch, classes), merged over the views
-    mix: Tensor  # the share of each class among recent predictions
-    skew: Tensor  # from 0 to 1
-
-
-def _ramp(value: Tensor, low: float, high: float) -> Tensor:
-    return ((value - low) / (high - low)).clamp(0, 1)
 
 
 class Lookout(nn.Module):
@@ -45,9 +25,8 @@ class Lookout(nn.Module):
         self.register_buffer("swapped", torch.tensor(False))
 
     def _views(self, images: Tensor) -> list[Tensor]:
-        smoothed = views.smoothed(images, self.switches.flip) if self.switches.smooth else images
-        despeckled = views.despeckled(images) if self.switches.despeckle else images
-        return [despeckled.where(self.swapped, images), smoothed, images.where(self.swapped, despeckled)]
+        given, smoothed, despeckled = three_views(images, self.switches)
+        return [despeckled.where(self.swapped, given), smoothed, given.where(self.swapped, despeckled)]
 
     def _choose_next_views(self, third_won: Tensor, uneven: Tensor, whole: bool) -> None:
         """The probe predicts poorly on some members, so the third pass looks for the better of their two views."""
@@ -60,24 +39,22 @@ class Lookout(nn.Module):
         seen, share = self._views(images), min(1.0, len(images) / SPAN)
         no_caution = images.new_zeros((), dtype=torch.float32)
 
-        def recent(average: nn.Module, new: Tensor, initial: Tensor) -> Tensor:
-            assert isinstance(average, RunningMean)
-            return average.update(new, share, initial) if remember else average.value(initial).lerp(new, share)
-
         def judge(view: int, caution: Tensor | None) -> tuple[Tensor, Tensor]:
             with self.statistics.of_view(view, caution, remember):
                 logits = member_logits(seen[view])
-            return logits, recent(self.agreements[view], voting.agreement(logits).mean(), no_caution + 1)
+            recent = self.agreements[view]
+            assert isinstance(recent, RunningMean)
+            return logits, recent.including(voting.agreement(logits).mean(), share, no_caution + 1, remember)
 
         # Batch statistics make any batch look even, so the probe does without them in the later layers.
         probe, probe_agreement = judge(0, None if self.switches.watch_skew else no_caution)
         plain, plain_agreement = judge(1, no_caution)
-        mix = torch.zeros_like(probe[0]).scatter_(1, probe.mean(0).argmax(1, keepdim=True), 1.0).mean(0)
-        mix = recent(self.mix, mix, class_mix.uniform_like(mix))
-        concentration = class_mix.concentration(mix, samples=len(images) * (2 - share) / share)
-        uneven = _ramp(concentration, *CONCENTRATION_RAMP) * self.switches.watch_skew
+        mix = class_mix.of_predictions(probe)
+        mix = self.mix.including(mix, share, class_mix.uniform_like(mix), remember)
+        concentration = class_mix.concentration(mix, class_mix.samples_behind(len(images), share))
+        uneven = class_mix.unevenness(concentration) * self.switches.watch_skew
         # Few predicted classes mean skew only if batch statistics do no better. Otherwise the probe collapsed.
-        skew = uneven * _ramp(probe_agreement - plain_agreement, *AGREEMENT_RAMP)
+        skew = uneven * class_mix.ramp(probe_agreement - plain_agreement, *AGREEMENT_RAMP)
         last, last_agreement = judge(2, skew)
         if remember:
             self._choose_next_views(last_agreement > plain_agreement, uneven > 0.5, whole=share == 1)

@@ -80,29 +80,51 @@ def test_in_a_skewed_stream_the_despeckled_view_stays_with_the_probe():
     assert third_views("despeckled", classes=2) == ["despeckled", "given", "given", "given"]
 
 
-def sighting_without_batch_norm(classes_per_view, batch, switches=ALL_ON):
-    """The last of 200 images, for two members that agree on every view, and name that many classes in turn on each."""
-    lookout = PlainLookout(switches)
-    for numbers in torch.arange(200).split(batch):
-        answers = [torch.eye(10)[numbers % classes].expand(2, -1, -1) for classes in classes_per_view]
+def sighting_without_batch_norm(logits_per_view, batch, switches=ALL_ON):
+    """The last skew, and the answers to the last 40 samples, for three views of (members, samples, classes)."""
+    lookout, merged = PlainLookout(switches), []
+    for part in torch.stack(logits_per_view).split(batch, dim=2):
+        answers = list(part)
         seen = lookout(lambda _, answers=answers: answers.pop(0), images(batch), remember=True)
-    return seen.skew.item(), seen.logits[0, -1]
+        merged.append(seen.logits)
+    return seen.skew.item(), torch.cat(merged, dim=1)[:, -40:]
+
+
+def even_logits():
+    """Two members that name each of ten classes in turn."""
+    return torch.eye(10).repeat(2, 20, 1)
+
+
+def one_class_logits():
+    """Two members that are sure of class 0, each with noise of its own."""
+    return 9 * torch.eye(10)[0] + torch.randn(2, 200, 10, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("batch", [1, 40])
-@pytest.mark.parametrize("classes_per_view", [(10, 1, 1), (1, 10, 1), (1, 1, 10)])
-def test_without_batch_norm_a_collapse_on_some_views_is_no_skew_and_those_views_drop_out(classes_per_view, batch):
-    skew, answer = sighting_without_batch_norm(classes_per_view, batch)
+def test_without_batch_norm_centring_undoes_a_collapse(batch):
+    collapsed = even_logits() + torch.eye(10)[:2, None] * torch.tensor([5, 3]).view(2, 1, 1)  # each to another class
+    skew, answers = sighting_without_batch_norm([collapsed] * 3, batch)
     assert skew == 0
-    torch.testing.assert_close(answer, torch.eye(10)[199 % 10])
+    torch.testing.assert_close(answers, even_logits()[:, -40:] - 0.1, atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("batch", [1, 40])
-def test_without_batch_norm_few_classes_on_every_view_are_skew_and_crowding_is_not_held_against_a_view(batch):
-    skew, answer = sighting_without_batch_norm((1, 2, 2), batch)
+def test_without_batch_norm_skewed_classes_are_not_centred_away(batch):
+    logits = one_class_logits()
+    skew, answers = sighting_without_batch_norm([logits] * 3, batch)
     assert skew == 1
-    torch.testing.assert_close(answer[:2], torch.tensor([1 / 3, 2 / 3]))
-    assert sighting_without_batch_norm((1, 2, 2), batch, ALL_ON._replace(watch_skew=False))[0] == 0
+    torch.testing.assert_close(answers, logits[:, -40:])
+    assert sighting_without_batch_norm([logits] * 3, batch, ALL_ON._replace(watch_skew=False))[0] == 0
+
+
+@pytest.mark.parametrize("batch", [1, 40])
+@pytest.mark.parametrize("even_view", range(3))
+def test_without_batch_norm_one_view_with_even_classes_rules_out_skew_and_decides(even_view, batch):
+    logits = [one_class_logits()] * 3
+    logits[even_view] = even_logits()
+    skew, answers = sighting_without_batch_norm(logits, batch)
+    assert skew == 0
+    torch.testing.assert_close(answers, even_logits()[:, -40:] - 0.1, atol=0.05, rtol=0)
 
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():

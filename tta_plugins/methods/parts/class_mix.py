@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 CONCENTRATION_RAMP = (0.04, 0.08)  # from an even class mix to an uneven one
+AGREEMENT_RAMP = (-0.03, 0.01)  # from evening out a batch helping to its hurting
 
 
 def of_predictions(logits: Tensor) -> Tensor:
@@ -49,6 +50,11 @@ def ramp(value: Tensor, low: float, high: float) -> Tensor:
 
 def unevenness(concentration: Tensor) -> Tensor:
     return ramp(concentration, *CONCENTRATION_RAMP)
+
+
+def skew(uneven: Tensor, agreement: Tensor, agreement_if_evened: Tensor) -> Tensor:
+    """Few predicted classes mean skew only if evening them out does no better. Otherwise the members collapsed."""
+    return uneven * ramp(agreement - agreement_if_evened, *AGREEMENT_RAMP)
 
 
 def balance(probs: Tensor, history: Tensor, share: float) -> Tensor:

@@ -10,8 +10,6 @@ from tta_plugins.methods.parts.averaging import RunningMean
 from tta_plugins.methods.parts.sighting import Sighting, Switches, three_views
 from tta_plugins.methods.parts.view_statistics import SPAN, ViewStatistics
 
-AGREEMENT_RAMP = (-0.03, 0.01)  # from batch statistics helping to their hurting
-
 
 class Lookout(nn.Module):
     swapped: Tensor  # whether the probe takes the despeckled view, and the third pass the given one
@@ -53,8 +51,7 @@ class Lookout(nn.Module):
         mix = self.mix.including(mix, share, class_mix.uniform_like(mix), remember)
         concentration = class_mix.concentration(mix, class_mix.samples_behind(len(images), share))
         uneven = class_mix.unevenness(concentration) * self.switches.watch_skew
-        # Few predicted classes mean skew only if batch statistics do no better. Otherwise the probe collapsed.
-        skew = uneven * class_mix.ramp(probe_agreement - plain_agreement, *AGREEMENT_RAMP)
+        skew = class_mix.skew(uneven, probe_agreement, plain_agreement)
         last, last_agreement = judge(2, skew)
         if remember:
             self._choose_next_views(last_agreement > plain_agreement, uneven > 0.5, whole=share == 1)

@@ -1,4 +1,4 @@
-"""How CLESP+ predicts where no member has BatchNorm, so that the three passes differ in their views alone."""
+"""How CLESP+ predicts where no member has BatchNorm: centring the logits takes the place of batch statistics."""
 
 from collections.abc import Callable
 
@@ -15,19 +15,21 @@ class PlainLookout(nn.Module):
     def __init__(self, switches: Switches) -> None:
         super().__init__()
         self.switches = switches
-        self.agreements, self.view_mixes, self.mix = RunningMean(), RunningMean(), RunningMean()
+        self.centres, self.agreements, self.view_mixes, self.mix = (RunningMean() for _ in range(4))
 
     @torch.no_grad()
     def forward(self, member_logits: Callable[[Tensor], Tensor], images: Tensor, remember: bool) -> Sighting:
         share = min(1.0, len(images) / SPAN)
         logits = torch.stack([member_logits(view) for view in three_views(images, self.switches)])
-        agreements, mixes = voting.agreement(logits).mean(1), class_mix.of_predictions(logits)
-        agreements = self.agreements.including(agreements, share, torch.ones_like(agreements), remember)
+        centres, mixes = logits.mean(2, keepdim=True), class_mix.of_predictions(logits)
+        centres = self.centres.including(centres, share, torch.zeros_like(centres), remember)
         mixes = self.view_mixes.including(mixes, share, class_mix.uniform_like(mixes), remember)
-        concentrations = class_mix.concentration(mixes, class_mix.samples_behind(len(images), share))
-        # A corruption crowds the predictions on some views. Skewed classes crowd them on all.
-        skew = class_mix.unevenness(concentrations.amin()) * self.switches.watch_skew
-        # Members that collapse on a view agree on it too.
-        merged = views.merge(logits, agreements - (1 - skew) * concentrations, self.switches.sharpness)
+        agreements = voting.agreement(torch.stack([logits, logits - centres])).mean(2)
+        as_given, centred = self.agreements.including(agreements, share, torch.ones_like(agreements), remember)
+        # A corruption often crowds the predictions on some views only. Skewed classes crowd them on all.
+        concentration = class_mix.concentration(mixes, class_mix.samples_behind(len(images), share)).amin()
+        uneven = class_mix.unevenness(concentration) * self.switches.watch_skew
+        skew = class_mix.skew(uneven, as_given.mean(), centred.mean())
+        merged = views.merge(logits - (1 - skew) * centres, centred.lerp(as_given, skew), self.switches.sharpness)
         mix = class_mix.of_predictions(merged)
         return Sighting(merged, self.mix.including(mix, share, class_mix.uniform_like(mix), remember), skew)

@@ -124,7 +124,15 @@ def test_without_batch_norm_one_view_with_even_classes_rules_out_skew_and_decide
     logits[even_view] = even_logits()
     skew, answers = sighting_without_batch_norm(logits, batch)
     assert skew == 0
-    torch.testing.assert_close(answers, even_logits()[:, -40:] - 0.1, atol=0.05, rtol=0)
+    torch.testing.assert_close(answers.softmax(2), even_logits()[:, -40:].softmax(2), atol=0.01, rtol=0)
+
+
+def test_without_batch_norm_centring_counts_for_little_where_the_members_agree_less_with_it():
+    logits = even_logits()
+    # Each member rules a class out for half of the samples. Centred, it would name that class for the other half.
+    logits[0, 1::2, 0], logits[1, 1::2, 2] = -20, -20
+    _, answers = sighting_without_batch_norm([logits] * 3, 40)
+    torch.testing.assert_close(answers, logits[:, -40:], atol=0.05, rtol=0)
 
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():

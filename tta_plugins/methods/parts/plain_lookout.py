@@ -24,12 +24,15 @@ class PlainLookout(nn.Module):
         centres, mixes = logits.mean(2, keepdim=True), class_mix.of_predictions(logits)
         centres = self.centres.including(centres, share, torch.zeros_like(centres), remember)
         mixes = self.view_mixes.including(mixes, share, class_mix.uniform_like(mixes), remember)
-        agreements = voting.agreement(torch.stack([logits, logits - centres])).mean(2)
-        as_given, centred = self.agreements.including(agreements, share, torch.ones_like(agreements), remember)
+        candidates = torch.stack([logits, logits - centres])
+        agreements = voting.agreement(candidates).mean(2)
+        plain, centred = self.agreements.including(agreements, share, torch.ones_like(agreements), remember)
+        concentrations = class_mix.concentration(mixes, class_mix.samples_behind(len(images), share))
         # A corruption often crowds the predictions on some views only. Skewed classes crowd them on all.
-        concentration = class_mix.concentration(mixes, class_mix.samples_behind(len(images), share)).amin()
-        uneven = class_mix.unevenness(concentration) * self.switches.watch_skew
-        skew = class_mix.skew(uneven, as_given.mean(), centred.mean())
-        merged = views.merge(logits - (1 - skew) * centres, centred.lerp(as_given, skew), self.switches.sharpness)
+        uneven = class_mix.unevenness(concentrations.amin()) * self.switches.watch_skew
+        skew = class_mix.skew(uneven, plain.mean(), centred.mean())
+        # Members that collapse on a view agree on it too.
+        trust = torch.cat([plain - (1 - skew) * concentrations, centred - skew])
+        merged = views.merge(candidates.flatten(0, 1), trust, self.switches.sharpness)
         mix = class_mix.of_predictions(merged)
         return Sighting(merged, self.mix.including(mix, share, class_mix.uniform_like(mix), remember), skew)

@@ -1,0 +1,73 @@
+DESC: ''
+SETTING: correlated
+PEER: none
+RNG_SEED: 1
+DEVICE: auto
+MIXED_PRECISION: false
+DETERMINISM: false
+SAVE_DIR: logs/reference/vit_correlated
+DATA_DIR: standin/data
+CKPT_DIR: ./ckpt
+CLEAN_DIR: standin/clean
+MODEL:
+  ADAPTATION: roid
+  MEMBERS:
+  - ARCH: python:vits:at70
+    CHECKPOINT: vit70.pt
+  - ARCH: python:vits:at84
+    CHECKPOINT: vit84.pt
+  ARCH: ''
+  WEIGHTS: IMAGENET1K_V1
+  CKPT_PATH: ''
+  WEIGHTS_DIR: ''
+  COMBINE: mean_logit
+  EPISODIC: false
+  RESET_AFTER_NUM_UPDATES: 0
+  ADD_VIEWS: false
+  SAVE_ADAPTED: false
+CORRUPTION:
+  DATASET: cifar10c
+  TYPE:
+  - gaussian_noise
+  - glass_blur
+  - motion_blur
+  - fog
+  - jpeg_compression
+  SEVERITY:
+  - 5
+  NUM_EX: 600
+  SUBSET: first
+  ROUNDS: 1
+  SHUFFLE_ORDER: false
+  IMAGE_SIZE: 0
+TEST:
+  BATCH_SIZE: 100
+  SHUFFLE: false
+  DELTA_DIRICHLET: 0.0
+  WINDOW_LENGTH: 1
+  NUM_WORKERS: 4
+  CLEAN_AFTER: false
+SOURCE:
+  NUM_SAMPLES: 2000
+OPTIM:
+  STEPS: 1
+  METHOD: Adam
+  LR: 0.001
+  BETA: 0.9
+  MOMENTUM: 0.9
+  DAMPENING: 0.0
+  NESTEROV: true
+  WD: 0.0
+CUDNN:
+  BENCHMARK: true
+SPEED:
+  CHANNELS_LAST: cpu
+  KEEP_MEMORY: true
+  CUDA_GRAPH: false
+ROID:
+  USE_WEIGHTING: true
+  USE_PRIOR_CORRECTION: true
+  USE_CONSISTENCY: true
+  MOMENTUM_SRC: 0.99
+  MOMENTUM_PROBS: 0.9
+  TEMPERATURE: 0.3333333333333333

@@ -9,6 +9,8 @@ CONFIG_PACKAGES = [
 REQUIREMENTS = [
     line for line in Path("requirements.txt").read_text(encoding="utf-8").splitlines() if line[:1].isalpha()
 ]
+# It pins timm 1.0.9, which cannot download a model through huggingface_hub 2.
+ROBUSTBENCH = ["robustbench==1.1.1", "huggingface_hub<2"]
 SLURM, HF, CORRUPT = ["submitit>=1.5"], ["transformers>=4.46"], ["imagecorruptions-imaug>=1.1.5"]
 TESTING = ["hypothesis", "pytest", "pytest-xdist", "setuptools>=70.1"]
 LINTING = ["import-linter", "mypy", "ruff", "types-PyYAML", "types-requests"]
@@ -23,7 +25,7 @@ setup(
     packages=[*find_packages(include=["tta_plugins*"]), *CONFIG_PACKAGES],
     package_dir={"tta_plugins.cfgs": "cfgs"},
     package_data={"": ["*.yaml", "*.json", "*.html", "py.typed"]},
-    install_requires=[*REQUIREMENTS, "robustbench==1.1.1"],
+    install_requires=[*REQUIREMENTS, *ROBUSTBENCH],
     extras_require={
         "slurm": SLURM,
         "hf": HF,

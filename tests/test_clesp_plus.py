@@ -160,10 +160,10 @@ def test_a_view_that_is_switched_off_leaves_the_images_as_given(switch, as_given
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():
     probs = (torch.randn(200, 10, generator=torch.Generator().manual_seed(0)) + torch.arange(10) / 3).softmax(1)
-    balanced = class_mix.balance(probs, torch.full((10,), 0.1), class_mix.batch_share(200, 10))
+    balanced = class_mix.balance(probs, torch.full((10,), 0.1), class_mix.batch_rate(200, 10))
     torch.testing.assert_close(balanced.mean(0), torch.full((10,), 0.1), atol=2e-3, rtol=0)
     sure = (torch.eye(1000)[:64] * 9).softmax(1)
-    kept = class_mix.balance(sure, torch.full((1000,), 1e-3), class_mix.batch_share(64, 1000))
+    kept = class_mix.balance(sure, torch.full((1000,), 1e-3), class_mix.batch_rate(64, 1000))
     assert kept.diagonal().min() > 0.8 * sure[0, 0]
 
 

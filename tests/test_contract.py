@@ -86,10 +86,13 @@ def test_a_single_value_per_channel_falls_back_to_the_stored_statistics():
 
 @pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
 def test_a_non_finite_loss_is_an_error_and_spares_the_weights(kind):
-    method = kind(members())
-    with pytest.raises(NonFiniteError):
-        method(images(64) * torch.nan)
-    assert all(weight.isfinite().all() for weight in method.parameters())
+    method = kind(members(), **({"guard": 0.0} if kind is CLESP else {"watch_skew": False, "sharpness": 0, "pull": 0}))
+    method(images(64))  # after which a batch of this kind is no longer undone, and only the optimizer can spare them
+    before = weights(method.members)
+    method.distance = lambda logits, target: logits.sum(-1) * torch.nan
+    with pytest.raises(NonFiniteError, match="The loss"):
+        method(images(64))
+    assert unchanged(method.members, before)
 
 
 @pytest.mark.parametrize("kind", [CLESP, CLESPPlus])

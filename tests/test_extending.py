@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -119,3 +120,40 @@ def test_marsdens_own_configs_load():
         for name in names:
             config = load_config(Path(os.environ["TTA_MARSDEN"], "cfgs", dataset, f"{name}.yaml"))
             assert dataset.replace("_", "") == config.cfg.CORRUPTION.DATASET
+
+
+@pytest.fixture
+def turned(monkeypatch, tmp_path):
+    """The how-to's module, and the words of its command."""
+    page = (ROOT / "docs/howto/own-dataset.md").read_text()
+    Path("turned.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    yield re.findall(r"tta-benchmark (.*)", page)[0].split()
+    sys.modules.pop("turned", None)
+
+
+def test_the_how_tos_data_set_runs_and_is_reported_without_its_code(turned, demo_cache, finish, command):
+    run = finish(*turned, "CKPT_DIR", demo_cache)
+    upright, sideways = run.record["domains"]
+    assert upright["samples"] == 1797 and upright["error"] < 20 and sideways["error"] > 60
+    Path("turned.py").write_text("1 / 0")
+    del sys.modules["turned"]
+    assert "python:turned:Turned" in command("report", "logs").out
+    assert command("submit", "logs", "--out", "a.zip").status == command("verify", "a.zip").status == 0
+
+
+@pytest.mark.parametrize(
+    ("written", "mistake", "message"),
+    [
+        ("np.uint8", "np.float32", "must be uint8"),
+        ("digits.target", "digits.target + 1", "labels outside 0 to 9"),
+        ("digits.target", "digits.target[1:]", "need as many"),
+        ("return ArrayImages", "return ", "gives a tuple"),
+        ("def corrupted", "def images_of", "does not define corrupted"),
+        ("corruptions =", "domains =", "needs `corruptions`"),
+        ("(Dataset)", "", "not a subclass"),
+    ],
+)
+def test_mistakes_in_a_data_set_are_named(turned, refused, written, mistake, message):
+    Path("turned.py").write_text(Path("turned.py").read_text().replace(written, mistake))
+    assert message in refused(*turned)

@@ -68,7 +68,7 @@ def test_bfloat16_stays_finite(name, cuda):
 def test_a_cuda_graph_predicts_as_the_eager_step(name, cuda):
     eager, graphed = (any_method(name, cuda, **({"augment": False} if name == "clesp_plus" else {})) for _ in "ab")
     replay = Replay(graphed, SIZES[0])
-    require_alike(answers(graphed, replay, cuda), answers(eager, eager.step, cuda))
+    require_alike(answers(graphed, replay.step, cuda), answers(eager, eager.step, cuda))
     assert replay.replay is not None
 
 
@@ -76,5 +76,5 @@ def test_a_model_that_waits_for_the_device_runs_eagerly(cuda):
     eager, graphed = any_method("clesp", cuda), any_method("clesp", cuda)
     graphed.members[0].register_forward_hook(lambda module, inputs, output: output if output.sum().item() else None)
     replay = Replay(graphed, SIZES[0])
-    require_alike(answers(graphed, replay, cuda), answers(eager, eager.step, cuda))
+    require_alike(answers(graphed, replay.step, cuda), answers(eager, eager.step, cuda))
     assert replay.eager and torch.cuda.current_stream() == torch.cuda.default_stream()

@@ -1,16 +1,12 @@
 """`timm:` and `hf:` members on a folder of images. CI also runs these without RobustBench, with current timm."""
 
-import csv
 from pathlib import Path
 
-import numpy as np
 import pytest
-import timm
 import torch
 import transformers
 from helpers import write_image
 from PIL import Image
-from safetensors.torch import save_file
 
 from tta_plugins import adapt
 from tta_plugins.config.loading import load_config
@@ -59,24 +55,6 @@ def test_hf_members_run_in_a_config_and_in_the_library(photos, finish, refused):
     assert "not a bare backbone" in refused(*words, "hf:backbone")
     method, batch = adapt(model, normalised=(0.5, 0.5)), torch.rand(40, 3, 32, 32) * 2 - 1
     assert method(batch).shape == method.export()(batch).logits.shape == (40, 3)
-
-
-def test_timms_file_is_fetched_by_us_and_loaded_by_timm(finish, monkeypatch):
-    network, asked = timm.create_model("test_vit").eval(), []
-    save_file(network.state_dict(), "model.safetensors")
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda *names, **more: asked.append(names) or "model.safetensors"
-    )
-    write_image(Path("data/day/a.png"), size=(160, 160))
-    run = finish("--cfg", "cfgs/folder/source.yaml", "MODEL.MEMBERS", "timm:test_vit.r160_in1k")
-    image = torch.tensor(np.array(Image.open("data/day/a.png"))).permute(2, 0, 1)[None] / 127.5 - 1
-    confidence, predicted = network(image).softmax(1).max(1)
-    with (run.folder / "predictions.csv").open() as file:
-        (row,) = csv.DictReader(file)
-    assert asked == [("timm/test_vit.r160_in1k", "model.safetensors")]
-    assert (int(row["prediction"]), float(row["confidence"])) == pytest.approx(
-        (predicted.item(), confidence.item()), abs=1e-4
-    )
 
 
 def test_without_robustbench_what_needs_it_says_so(refused, command, monkeypatch):

@@ -3,17 +3,19 @@
 import io
 import warnings
 from copy import deepcopy
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import QUICK, images, members, python, tiny_vit, unchanged, weights
+from helpers import QUICK, ROOT, images, members, python, tiny_vit, unchanged, weights
 from torch import nn
 
 from tta_plugins import Tent, UserError, adapt
 from tta_plugins.config import registry
 from tta_plugins.data.digits import as_images
-from tta_plugins.models.demo import demo_member
+from tta_plugins.models.demo import LAYERS, demo_member
+from tta_plugins.run.device import seed_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have collapsed")
 MEAN, STD = torch.tensor([0.5, 0.4, 0.3]).view(3, 1, 1), torch.tensor([0.2, 0.25, 0.3]).view(3, 1, 1)
@@ -198,3 +200,26 @@ def test_the_state_dict_and_reset_cover_everything():
     torch.testing.assert_close(go_on(resumed), go_on(method), atol=0, rtol=0)
     method.reset()
     torch.testing.assert_close(go_on(method), go_on(new), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "name", ["eta", "rdumb", "clesp_bn", "neo_cont", "memo", "clesp_plus", "roid", "cfgs/demo/tent.yaml"]
+)
+def test_adapt_answers_as_the_config_of_that_name(demo, demo_cache, finish, name):
+    keys = {"OPTIM.STEPS": 2, "MODEL.ADD_VIEWS": True} if "/" in name else {"TEST.N_AUGMENTATIONS": 2}
+    count = 6 if name == "memo" else 200
+    words = ("CORRUPTION.TYPE", "pixelate", "CORRUPTION.NUM_EX", count, "SPEED.CHANNELS_LAST", "never")
+    run = finish(*demo(Path(name).stem, *words, *(f"{key}={value}" for key, value in keys.items())))
+    method = adapt([demo_member(each, demo_cache / "demo", None).network for each in LAYERS], name, **keys)
+    seed_all(1, 0)
+    for batch in (torch.tensor(as_images("pixelate", 5, True).pixels[:count]).permute(0, 3, 1, 2) / 255).split(100):
+        method(batch)
+    assert method.health()["confidence"] == pytest.approx(run.record["domains"][0]["health"]["confidence"], abs=1e-4)
+
+
+def test_a_state_dict_of_the_second_release_keeps_its_signs_and_its_export():
+    stored = torch.load(ROOT / "tests/stored/format2/adapted_state.pt")
+    method = adapt(members(2), "tent")
+    method.load_state_dict(stored["state"])
+    assert method.health() == pytest.approx(stored["health"])
+    torch.testing.assert_close(method.export()(images()), stored["exported"], atol=1e-4, rtol=0)

@@ -13,7 +13,7 @@ from tta_plugins import UserError
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.cifar_architectures import ARCHITECTURES
-from tta_plugins.models.providers import load_member, parse_member
+from tta_plugins.models.providers import Needs, load_member, parse_member
 
 # In millions, for 10 and 100 classes, as published with the weights.
 PARAMETERS = {
@@ -137,7 +137,7 @@ def test_each_member_has_its_own_normalisation(item, mean, std):
     plain = builders[provider](name).eval()
     torch.save(plain.state_dict(), "own.pt")
     member, batch = (
-        load_member(parse_member(item | {"CHECKPOINT": "own.pt"}, "imagenet"), 1000, Path()),
+        load_member(parse_member(item | {"CHECKPOINT": "own.pt"}, "imagenet"), Needs(1000, Path())),
         images(1, side=160),
     )
     expected = plain((batch - torch.tensor(mean).view(-1, 1, 1)) / torch.tensor(std).view(-1, 1, 1))
@@ -174,7 +174,7 @@ def test_with_a_checkpoint_the_network_is_built_as_its_tag_builds_it(name, monke
         monkeypatch.setattr(torchvision.models.GoogLeNet_Weights, "get_state_dict", lambda *arguments, **more: state)
         theirs = torchvision.models.googlenet(weights="IMAGENET1K_V1")
     torch.save(theirs.state_dict(), "own.pt")
-    ours = load_member(parse_member({"ARCH": name, "CHECKPOINT": "own.pt"}, "imagenet"), 1000, Path()).network
+    ours = load_member(parse_member({"ARCH": name, "CHECKPOINT": "own.pt"}, "imagenet"), Needs(1000, Path())).network
     assert torch.equal(ours.eval()(images(2, side=32)), theirs.eval()(images(2, side=32)))
 
 

@@ -2,11 +2,10 @@
 
 import pytest
 import torch
-from helpers import any_method, images, members
+from helpers import images, members
 from torch import nn
 
 from tta_plugins import Member, ModelMethod, Option, adapt, check_method, entropy, norm_parameters, use_batch_statistics
-from tta_plugins.config import registry
 from tta_plugins.methods.tent import Tent
 from tta_plugins.methods.wrappers.per_member import PerMember
 from tta_plugins.methods.wrappers.schedule import Schedule
@@ -67,7 +66,6 @@ def test_a_layer_without_stored_statistics_still_gets_the_whole_window():
     windowed = Schedule(PerMember([Ported(members(1)[0])]), window=8)
     answers = [windowed(image[None]) for image in images(4)]
     torch.testing.assert_close(answers[-1][0], members(1)[0].train()(images(4))[-1:])
-    assert windowed.needs_batches
 
 
 class Probabilities(Tent):
@@ -95,21 +93,45 @@ def test_train_mode_is_not_undone_in_silence():
         Training(members(1)[0])
 
 
-def test_passes_are_counted_where_a_method_states_none(demo, finish):
-    run = finish(*demo("tent", "MODEL.ADAPTATION", "python:test_porting:Ported", "PORTED.REPEATS", 3))
-    assert run.record["passes"] == {"forward": 3, "backward": None}
+@pytest.mark.parametrize(
+    ("name", "words", "forward", "backward"),
+    [
+        ("tent", ("MODEL.ADAPTATION", "python:test_porting:Ported", "PORTED.REPEATS", 3), 3, 3),
+        ("tent", ("OPTIM.STEPS", 2), 2, 2),
+        ("tent", ("MODEL.EPISODIC", True), 2, 1),
+        ("tent", ("TEST.BATCH_SIZE", 1, "TEST.WINDOW_LENGTH", 4), (1 + 2 + 3 + 4 * 5) / 8, 1),
+        ("memo", ("TEST.N_AUGMENTATIONS", 2), 3, 2),  # it answers from its own step
+        ("cotta", ("TEST.N_AUGMENTATIONS", 2, "COTTA.AP", 1), 4, 1),  # the copies count too
+    ],
+)
+def test_passes_are_counted(demo, finish, name, words, forward, backward):
+    run = finish(*demo(name, "CORRUPTION.TYPE", "pixelate", "CORRUPTION.NUM_EX", 8, *words))
+    assert run.record["passes"] == {"forward": forward, "backward": backward}
 
 
-@pytest.mark.parametrize("name", registry.BUILT_IN)
-def test_no_method_makes_more_forward_passes_than_it_states(name):
-    method, seen, batch = any_method(name), [], images(1 if name == "memo" else 64)
-    method(batch)  # finding a head takes a pass, once
-    for module in method.modules():
-        if type(module) is type(method.networks()[0]):  # a member, or a copy of one
-            module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    method(batch)
-    repeated = {id(view): view for view in seen if view is not batch} if name in ("roid", "cmf") else {}
-    assert 0 < sum(map(len, seen)) - sum(map(len, repeated.values())) <= 2 * method.passes[0] * len(batch)
+class Drifting(Tent):
+    def adapt(self, images):
+        self.model[-1].bias.data += 1
+        return super().adapt(images)
+
+
+def test_an_episodic_reset_copies_only_what_was_trained_unless_a_subclass_may_write_more():
+    for kind, copied in ((Tent, False), (Drifting, True)):
+        model = members(1)[0]
+        schedule = Schedule(PerMember([kind(model)]), reset_each_batch=True)
+        first, writes = schedule(images()), model[0].weight._version
+        assert torch.equal(schedule(images()), first) and (model[0].weight._version > writes) == copied
+
+
+class OfAnEarlierRelease(Tent):
+    def standalone(self, images):
+        return [network.append(nn.Tanh()) for network in super().standalone(images)]
+
+
+def test_the_earlier_names_of_a_methods_attributes_still_work():
+    method = OfAnEarlierRelease(members(1)[0])
+    torch.testing.assert_close(method.guarded_step(images()), Tent(members(1)[0])(images()))
+    assert isinstance(PerMember([method]).standalone(images())[0][-1], nn.Tanh)
 
 
 class Prototypes(ModelMethod):

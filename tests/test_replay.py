@@ -65,7 +65,7 @@ def test_replay_equals_the_eager_step_through_a_short_batch_a_reset_and_a_resume
 
     eager, graphed = METHODS[name](), METHODS[name]()
     replay = Replay(graphed, 64, capture)
-    torch.testing.assert_close(history(graphed, replay), history(eager, eager.step), atol=0, rtol=0)
+    torch.testing.assert_close(history(graphed, replay.step), history(eager, eager.step), atol=0, rtol=0)
     assert replay.replay is not None
 
 
@@ -75,7 +75,7 @@ def test_what_cannot_be_captured_runs_eagerly_and_says_why(caplog):
     method.members[0].register_forward_hook(lambda module, inputs, output: output if output.sum().item() else None)
     replay = Replay(method, 32, capture)
     for _ in range(2):
-        torch.testing.assert_close(replay(images()), plain.step(images()), atol=0, rtol=0)
-    assert Replay(PerMember([EATA(members(1)[0], fisher_alpha=0.0)]), 32, capture)(images()).shape == (1, 32, 10)
+        torch.testing.assert_close(replay.step(images()), plain.step(images()), atol=0, rtol=0)
+    assert Replay(PerMember([EATA(members(1)[0], fisher_alpha=0.0)]), 32, capture).step(images()).shape == (1, 32, 10)
     assert ["not permitted" in caplog.messages[0], "depends on its data" in caplog.messages[1]] == [True, True]
     assert len(caplog.messages) == 2

@@ -9,8 +9,7 @@ import torch
 from helpers import images, members, tiny_vit
 from torch.nn import functional as F
 
-from tta_plugins import Optim, UserError
-from tta_plugins.config.loading import load_config
+from tta_plugins import Optim, UserError, adapt
 from tta_plugins.methods import adacontrast, rmt, santa, spa
 from tta_plugins.methods.cmf import CMF
 from tta_plugins.methods.coca import COCA
@@ -242,14 +241,12 @@ def test_cma_solves_an_ill_conditioned_quadratic():
 
 @pytest.mark.parametrize("name", ["sar", "deyo"])
 def test_a_vit_gets_its_published_rate_and_a_resnet_beside_it_keeps_its_own(name):
-    mixed = {"MODEL.MEMBERS": "timm:resnet18,timm:vit_base_patch16_224"}
-    optim = load_config(f"cfgs/imagenetc/{name}.yaml", mixed).cfg.OPTIM
-    assert (
-        (optim.LR, optim.VIT_LR)
-        == (2.5e-4, 1e-3)
-        == (optim.LR, load_config(f"cfgs/imagenetc_vit/{name}.yaml").cfg.OPTIM.VIT_LR)
-    )
-    assert not load_config(f"cfgs/imagenetc/{name}.yaml", mixed, {"OPTIM.LR": "2.5e-4"}).cfg.OPTIM.VIT_LR
+    def rates_under(**keys):
+        method = adapt([members(1)[0], tiny_vit()], f"cfgs/imagenetc/{name}.yaml", **keys).method
+        return [inner.optimizer.settings.lr for inner in method.members]
+
+    assert rates_under() == rates_under(**{"OPTIM.LR": "2.5e-4"}) == rates_under(lr=2.5e-4) == [2.5e-4, 1e-3]
+    assert rates_under(**{"OPTIM.VIT_LR": 0}) == [2.5e-4] * 2 and rates_under(lr=0.1) == [0.1] * 2
     rates = [SAR(net, Optim("SGD", 2.5e-4, vit_lr=1e-3)).optimizer.settings.lr for net in (members(1)[0], tiny_vit())]
     assert rates == [2.5e-4, 1e-3]
 

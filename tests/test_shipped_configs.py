@@ -6,11 +6,11 @@ import pytest
 from helpers import ROOT, write_cifar, write_image
 
 from tta_plugins import UserError
+from tta_plugins.built_in import run_name
 from tta_plugins.config.finding import packaged_configs
 from tta_plugins.config.loading import load_config
 from tta_plugins.data.imagenet import robustbench_list
 from tta_plugins.models.providers import parse_member
-from tta_plugins.results.record import run_name
 from tta_plugins.run.naming import run_folder
 from tta_plugins.sweep.planning import plan_sweep
 
@@ -75,9 +75,12 @@ def test_a_step_of_every_config(path, data, finish):
         "TEST.N_AUGMENTATIONS": 2,
         "RMT.NUM_SAMPLES_WARM_UP": 4,
     }
-    record = finish("--cfg", path, *(f"{key}={value}" for key, value in words.items())).record
+    run = finish("--cfg", path, *(f"{key}={value}" for key, value in words.items()))
+    record, wrong = run.record, run.predictions[config.cfg.MODEL.COMBINE] != run.predictions["label"]
     assert record["name"] == Path(path).stem.replace("base", "source")
-    assert record["dataset"] == dataset and 0 <= record["mean_error"] <= 100
+    assert record["dataset"] == dataset and record["mean_error"] == pytest.approx(100 * wrong.mean())
+    assert record["passes"]["forward"] >= 1
+    assert (record["trained_parameters"] > 0) == ("OPTIM.LR" in record["hyperparameters"])
 
 
 @pytest.mark.parametrize("path", SWEEPS)

@@ -8,10 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import write_cifar, write_image
+from helpers import tiny_vit, write_cifar, write_image
 from test_data import CIFAR
 from test_runner import interrupt
 
+from tta_plugins.catalogue import REVISIONS
+from tta_plugins.config.loading import load_config
+from tta_plugins.config.registry import BUILT_IN, method_class
+from tta_plugins.run.naming import run_folder
 from tta_plugins.utils.code_hash import code_hash
 
 PLUGIN = """
@@ -138,3 +142,31 @@ def test_seeds_on_an_unshuffled_stream_say_why_they_agree(demo, finish, command,
         finish(*demo("norm", "RNG_SEED", seed, "TEST.SHUFFLE", shuffle))
     for words in (("report", "logs"), ("submit", "logs", "--out", "a.zip"), ("verify", "a.zip")):
         assert ("the sd is 0. Set TEST.SHUFFLE True" in command(*words).out) != shuffle
+
+
+def vit():
+    return tiny_vit(3, side=16)
+
+
+SAR_ON_VIT = ("--cfg", "cfgs/folder/sar.yaml", "MODEL.MEMBERS", "python:test_staleness:vit", "OPTIM.LR", 2.5e-4)
+
+
+def test_runs_at_two_rates_for_transformers_are_never_taken_for_each_other(bitmaps, finish, refused):
+    published, same = finish(*SAR_ON_VIT), finish(*SAR_ON_VIT, "OPTIM.VIT_LR", 0)
+    assert [run.record["hyperparameters"].get("OPTIM.VIT_LR") for run in (published, same)] == [1e-3, None]
+    assert "Transformers learn at OPTIM.VIT_LR 0.001" in published.log
+    shutil.rmtree(published.folder)
+    same.folder.rename(published.folder)  # as earlier releases named it
+    assert "Changed since: OPTIM.VIT_LR" in refused(*SAR_ON_VIT)
+
+
+def test_a_run_that_was_named_with_its_published_rate_is_found_again():
+    config = load_config("cfgs/imagenetc_vit/spa.yaml")
+    Path("logs/imagenetc_spa_continual_seed1_1941fad6").mkdir(parents=True)
+    Path("logs/imagenetc_spa_continual_seed1_1941fad6/config.yaml").write_text(config.to_yaml())
+    assert run_folder(config) == Path("logs/imagenetc_spa_continual_seed1_1941fad6")
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_method_takes_its_revision_from_the_catalogue(name):
+    assert method_class(name).revision == REVISIONS.get(name, 1)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +61,15 @@ def test_the_committed_runs_are_within_tolerance(name):
     assert {record["members"][0]["name"] for record in whole} == {"cifar:resnet20"}
     errors = [np.mean([domain["member_errors"][0] for domain in record["domains"]]) for record in whole]
     assert errors == pytest.approx([REFERENCE[name][0]] * len(whole), abs=REFERENCE[name][1])
+
+
+def test_todays_code_gives_the_readmes_headline_record_on_its_first_corruption(standin, finish):
+    (folder,) = ROOT.glob("logs/reference/continual/*_clesp_plus_*")
+    Path("standin").symlink_to(standin.resolve())
+    run = finish("--cfg", folder / "config.yaml", "CORRUPTION.TYPE", "gaussian_noise")
+    assert run.record["revision"] == json.loads((folder / "results.json").read_text())["revision"]
+    recorded = np.load(folder / "predictions.npz")["mean_logit"][:1000]
+    assert np.mean(run.predictions["mean_logit"] == recorded) > 0.99  # another CPU rounds otherwise
 
 
 @pytest.mark.parametrize("name", ["clesp", "clesp_plus"])

@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tta_plugins.data.dataset import Dataset
+    from tta_plugins.data.images import ArrayImages
     from tta_plugins.errors import UserError
     from tta_plugins.library.building import adapt
     from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "ArrayImages",
     "CLESP",
     "CLESPPlus",
+    "Dataset",
     "EnsembleMethod",
     "Member",
     "Method",
@@ -40,8 +44,10 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `report` never load torch.
 _HOMES = {
+    "ArrayImages": "data.images",
     "CLESP": "methods.clesp",
     "CLESPPlus": "methods.clesp_plus",
+    "Dataset": "data.dataset",
     "EnsembleMethod": "methods.base",
     "Member": "models.member",
     "Method": "methods.base",

@@ -16,7 +16,8 @@ RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members
 TUNING_RULES = ("error", "kappa", "spread")  # what `tune` can choose by
 HELD_OUT = "heldout"  # stands for a data set's extra corruptions
 
-REVISIONS = {"clesp_plus": 2}  # of the methods whose predictions have changed since their first release
+# Of the built-in methods whose predictions have changed, by name. Their classes take `revision` from here.
+REVISIONS = {"clesp_plus": 2, "sar": 2, "deyo": 2}
 
 SETTINGS = (
     "continual", "reset_each_shift", "gradual", "mixed_domains", "correlated", "reset_each_shift_correlated",

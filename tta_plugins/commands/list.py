@@ -13,26 +13,18 @@ def main(arguments: Namespace) -> None:
     from tta_plugins.config import registry
     from tta_plugins.config.finding import packaged_configs
     from tta_plugins.data.registry import DATASETS
-    from tta_plugins.models import cifar, demo, zoo
+    from tta_plugins.models import zoo
+    from tta_plugins.models.providers import PROVIDERS
     from tta_plugins.results.tracks import TRACKS
     from tta_plugins.utils.imports import has_robustbench
 
     methods, problems = registry.working_methods()
     families = [kind.family for kind in DATASETS.values() if kind.family and kind.severities and has_robustbench()]
-    members = [*(f"cifar:{name}" for name in cifar.PUBLISHED), *(f"demo:{name}" for name in demo.LAYERS)]
     lists = {
         "methods": [*methods, "python:MODULE:CLASS"],
-        "members": [
-            *members,
-            "robustbench:NAME",
-            "torchvision:NAME:WEIGHTS",
-            "timm:NAME",
-            "hf:NAME",
-            "domainnet:DOMAIN",
-            "python:MODULE:FACTORY",
-        ],
+        "members": [f"{prefix}:{name}" for prefix, provider in PROVIDERS.items() for name in provider.usage],
         **{f"robustbench members, {family}": list(zoo.zoo(family)) for family in families},
-        "data sets": list(DATASETS),
+        "data sets": [*DATASETS, "python:MODULE:CLASS"],
         "corruptions": [*catalogue.CORRUPTIONS, *catalogue.EXTRA_CORRUPTIONS, catalogue.HELD_OUT, catalogue.CLEAN],
         "settings": [*catalogue.SETTINGS, "episodic"],
         "tracks": list(TRACKS),

@@ -4,12 +4,13 @@ import math
 import re
 from typing import Any
 
-from tta_plugins.data.registry import DATASETS
+from tta_plugins.data.folder import Folder
+from tta_plugins.data.registry import dataset_class
 from tta_plugins.errors import UserError
 
 
 def _check_stream(values: dict[str, Any]) -> None:
-    facts, setting = DATASETS[values["CORRUPTION.DATASET"]], values["SETTING"]
+    facts, setting = dataset_class(values["CORRUPTION.DATASET"]), values["SETTING"]
     count = values["CORRUPTION.NUM_EX"]
     if count == 0:
         raise UserError("CORRUPTION.NUM_EX must be at least 1, or -1 for all images.")
@@ -21,7 +22,7 @@ def _check_stream(values: dict[str, Any]) -> None:
         )
     if values["SOURCE.DOMAIN"] and not facts.other_domains:
         raise UserError(f"{facts.title} has no SOURCE.DOMAIN to choose.")
-    if facts.classes and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
+    if not issubclass(facts, Folder) and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
         raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for CORRUPTION.DATASET folder only.")
     if "gradual" in setting and not facts.severities:
         raise UserError(f"SETTING gradual needs severities, and CORRUPTION.DATASET {facts.name} has none.")

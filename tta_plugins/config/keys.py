@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from tta_plugins.catalogue import RULES, TUNING_RULES
-from tta_plugins.methods.base import Method, argument_defaults
+from tta_plugins.methods.base import Method
+from tta_plugins.methods.parts.construction import argument_defaults
 from tta_plugins.methods.parts.optimizer import Optim
 from tta_plugins.options import Option
 
@@ -115,3 +116,9 @@ def preferred_by(method: type[Method]) -> dict[str, Any]:
     if isinstance(optim, Optim):
         preferred |= {key: getattr(optim, field) for key, field in OPTIM_FIELDS.items()}
     return preferred | dict(method.preferred_keys)
+
+
+def published_vit_lr(method: type[Method], values: dict[str, Any]) -> float:
+    """The default of OPTIM.VIT_LR. `Optim.on` gives it to the members that turn out to be transformers."""
+    resnet, vit = method.resnet_and_vit_lr or (0.0, 0.0)
+    return vit if (values["OPTIM.METHOD"], values["OPTIM.LR"]) == ("SGD", resnet) else 0.0

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
-from yacs.config import CfgNode
 
 from tta_plugins import catalogue
 from tta_plugins.config import checks, keys, peers, registry
@@ -14,9 +14,8 @@ from tta_plugins.config.class_names import class_names
 from tta_plugins.config.coercion import coerce
 from tta_plugins.config.finding import find_config, read_layers
 from tta_plugins.config.reading import Layer, nest
-from tta_plugins.config.vit_rates import implied_vit_lr
 from tta_plugins.data.dataset import Dataset
-from tta_plugins.data.registry import DATASETS, dataset_name
+from tta_plugins.data.registry import dataset_class, dataset_name
 from tta_plugins.errors import UserError, unknown
 from tta_plugins.methods.base import EnsembleMethod, Method
 from tta_plugins.methods.wrappers.ensemble import require_one_per_member
@@ -26,16 +25,24 @@ from tta_plugins.results import tuning
 
 @dataclass(frozen=True)
 class Config:
-    """`values` holds, by dotted name, the keys that this run reads; `cfg` is the same as a yacs node."""
+    """`values` holds, by dotted name, the keys that this run reads."""
 
     values: dict[str, Any]
-    cfg: CfgNode
     method: type[Method]
     notes: tuple[str, ...]  # for the log
 
+    @cached_property
+    def cfg(self) -> Any:
+        """The values as a frozen yacs node."""
+        from yacs.config import CfgNode  # `adapt` does without
+
+        node = CfgNode(nest(self.values))
+        node.freeze()
+        return node
+
     @property
     def dataset(self) -> type[Dataset]:
-        return DATASETS[self.cfg.CORRUPTION.DATASET]
+        return dataset_class(self.values["CORRUPTION.DATASET"])
 
     def to_yaml(self) -> str:
         filled = {key: value for key, value in self.values.items() if value != []}
@@ -98,7 +105,7 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     if values["MODEL.ARCH"]:
         values["MODEL.MEMBERS"] = []
     values["DEVICE"] = values["DEVICE"].lower()
-    dataset = DATASETS[values["CORRUPTION.DATASET"]]
+    dataset = dataset_class(values["CORRUPTION.DATASET"])
     values |= dataset.settled_keys(values)
     values["CORRUPTION.TYPE"] = dataset.standard_names(values["CORRUPTION.TYPE"])
     values["CORRUPTION.CLASSES"] = class_names(values["CORRUPTION.CLASSES"])
@@ -106,23 +113,27 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     return values
 
 
-def _check_method(config: Config) -> None:
-    method, cfg, name, arguments = config.method, config.cfg, config.cfg.MODEL.ADAPTATION, config.method_arguments()
+def _check_method(method: type[Method], values: Layer) -> None:
+    name = values["MODEL.ADAPTATION"]
+    if issubclass(method, EnsembleMethod) and values["MODEL.ADD_VIEWS"]:
+        raise UserError(f"MODEL.ADD_VIEWS is for methods that run per member, and {name} does not.")
+    if issubclass(method, EnsembleMethod) and values["OPTIM.VIT_LR"] and not method.resnet_and_vit_lr:
+        raise UserError(f"{name} has one learning rate for all members, and no OPTIM.VIT_LR.")
+
+
+def _check_inputs(config: Config) -> None:
+    method, name, arguments = config.method, config.cfg.MODEL.ADAPTATION, config.method_arguments()
     require_one_per_member(method, arguments, len(config.member_items()))
     if issubclass(method, EnsembleMethod):
         method.require_members(len(config.member_items()))
-        if cfg.MODEL.ADD_VIEWS:
-            raise UserError(f"MODEL.ADD_VIEWS is for methods that run per member, and {name} does not.")
-        if cfg.OPTIM.VIT_LR and not method.resnet_and_vit_lr:
-            raise UserError(f"{name} has one learning rate for all members, and no OPTIM.VIT_LR.")
     # To the peers, EATA with -1 is ETA.
-    if method.needs_source(arguments) and cfg.SOURCE.NUM_SAMPLES in ((0, -1) if name == "eata" else (0,)):
+    if method.needs_source(arguments) and config.cfg.SOURCE.NUM_SAMPLES in ((0, -1) if name == "eata" else (0,)):
         advice = ", or EATA.FISHER_ALPHA 0 for ETA" if name == "eata" else ""
         raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0{advice}.")
 
 
-def load_config(path: str | Path, *overrides: Layer) -> Config:
-    layers = [*read_layers(find_config(path)), *(("override", layer) for layer in overrides)]
+def resolve(layers: Sequence[tuple[str, Layer]]) -> Config:
+    """Each layer comes with its origin, and the later ones win."""
     names = [str(layer["MODEL.ADAPTATION"]).strip() for _, layer in layers if "MODEL.ADAPTATION" in layer]
     name = registry.standard_name(names[-1] if names else "source")
     method = registry.method_class(name)
@@ -133,13 +144,10 @@ def load_config(path: str | Path, *overrides: Layer) -> Config:
 
     chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
     values = _settle(chosen, {key: value.default for key, value in known.items()} | keys.preferred_by(method))
-    if "OPTIM.VIT_LR" not in chosen and not any("OPTIM.LR" in layer for layer in overrides):
-        values["OPTIM.VIT_LR"] = implied_vit_lr(method, values)
+    values["OPTIM.VIT_LR"] = chosen.get("OPTIM.VIT_LR", keys.published_vit_lr(method, values))
     idle = {"OFFLINE.": values["SETTING"] != "offline", "TUNED.": not values["TUNED.TRIALS"]}
     in_use = {key: values[key] for key in own if not idle.get(key.partition(".")[0] + ".")}
     notes = [f"{key} has no effect on this run." for key in chosen if key not in in_use]
-    if values["OPTIM.VIT_LR"]:
-        notes.append(f"Transformer members learn at OPTIM.VIT_LR {values['OPTIM.VIT_LR']:g}, not at OPTIM.LR.")
     if tuned := tuning.of_keys(in_use):
         notes.append(tuning.describe(tuned))
     for option in method.options.values():
@@ -150,8 +158,11 @@ def load_config(path: str | Path, *overrides: Layer) -> Config:
             "The config names no SETTING, so it is continual. For the protocol of a peer's own script, "
             "add PEER tent (a reset at each corruption), PEER cotta or PEER marsden."
         )
-    cfg = CfgNode(nest(in_use))
-    cfg.freeze()
-    config = Config(in_use, cfg, method, tuple(notes))
-    _check_method(config)
+    _check_method(method, in_use)
+    return Config(in_use, method, tuple(notes))
+
+
+def load_config(path: str | Path, *overrides: Layer) -> Config:
+    config = resolve([*read_layers(find_config(path)), *(("override", layer) for layer in overrides)])
+    _check_inputs(config)
     return config

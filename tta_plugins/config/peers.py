@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tta_plugins.data.registry import DATASETS
+from tta_plugins.data.registry import dataset_class
 from tta_plugins.errors import UserError
 
 RENAMED = {"OPTIM.MT": "M_TEACHER.MOMENTUM", "OPTIM.RST": "COTTA.RST", "OPTIM.AP": "COTTA.AP"}
@@ -40,7 +40,7 @@ def refuse_other_methods(key: str) -> None:
 
 def implied(values: dict[str, Any]) -> dict[str, Any]:
     """What the peers fix in their scripts and leave out of their files. A key that the user sets wins."""
-    dataset = DATASETS[values["CORRUPTION.DATASET"]]
+    dataset = dataset_class(values["CORRUPTION.DATASET"])
     defaults = {"CORRUPTION.NUM_EX": dataset.standard_count, **dataset.implied_keys}
     if values["PEER"] == "tent":
         defaults["SETTING"] = "reset_each_shift"

@@ -1,11 +1,13 @@
 """Method name -> class: built in, from the entry-point group `tta_plugins.methods`, or `python:module:Class`."""
 
 import inspect
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 
 from tta_plugins.errors import UserError, choose
-from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod, argument_defaults
+from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod
+from tta_plugins.methods.parts.construction import argument_defaults
 from tta_plugins.utils.imports import import_object
 
 BUILT_IN = {
@@ -52,10 +54,10 @@ def method_names() -> list[str]:
     return list(_references())
 
 
-def standard_name(name: str) -> str:
+def standard_name(name: str, also: Iterable[str] = ()) -> str:
     if name.lower().startswith("python:"):
         return "python:" + name[len("python:") :]
-    return choose("method (MODEL.ADAPTATION)", PEERS_NAMES.get(name.lower(), name), _references())
+    return choose("method (MODEL.ADAPTATION)", PEERS_NAMES.get(name.lower(), name), [*_references(), *also])
 
 
 def _reference(name: str) -> str:

@@ -55,7 +55,8 @@ class _ByteBatches(Dataset):
         source = self.loaded[domain]
         image = source[index]
         if image.shape != self.shape:
-            raise UserError(f"{source.root / source.names[index]} has the shape {image.shape}, not {self.shape}.")
+            where = source.root / source.names[index] if isinstance(source, FileImages) else "An image"
+            raise UserError(f"{where} has the shape {image.shape}, not {self.shape}.")
         return image
 
     def __getitem__(self, number: int) -> Any:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tta_plugins.catalogue import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT
+from tta_plugins.catalogue import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT, UNLABELLED
 from tta_plugins.data.images import CENTRE_CROP, FileImages, Framing, Images, fit_photo
 from tta_plugins.data.listing import in_number_order, list_by_class, subfolders
 from tta_plugins.errors import UserError, choose
@@ -121,7 +121,13 @@ class Dataset(ABC):
     def domain(self, name: str, severity: int) -> Images:
         """Downloads and checks the files, and reads no more than their headers."""
         if (name, severity) not in self._opened:
-            self._opened[name, severity] = self.clean() if name == CLEAN else self.corrupted(name, severity)
+            images = self.clean() if name == CLEAN else self.corrupted(name, severity)
+            if not isinstance(images, Images):
+                raise UserError(f"{self.title} gives a {type(images).__name__} for {name}, not ArrayImages.")
+            self.classes = self.classes or len(self.class_names)
+            if not UNLABELLED <= images.labels.min() <= images.labels.max() < self.classes:
+                raise UserError(f"{self.title} has labels outside 0 to {self.classes - 1} in {name}.")
+            self._opened[name, severity] = images
         return self._opened[name, severity]
 
     @property
@@ -141,8 +147,8 @@ class Dataset(ABC):
     @abstractmethod
     def corrupted(self, name: str, severity: int) -> Images: ...
 
-    @abstractmethod
-    def clean(self) -> Images: ...
+    def clean(self) -> Images:
+        raise UserError(f"This needs clean images, and {self.title} has no `clean`.")
 
     def source(self) -> Images:
         """Clean images for a method that asks for some; it gets the last ones."""

@@ -41,7 +41,16 @@ class Images(ABC):
 
 class ArrayImages(Images):
     def __init__(self, pixels: np.ndarray, labels: Any, loader: Callable[[int], np.ndarray] | None = None) -> None:
-        self.pixels, self.labels, self.loader = pixels, np.asarray(labels, dtype=np.int64), loader
+        """`pixels` are bytes: (images, height, width, 3), or without the last axis for grey. No label is -1."""
+        pixels, labels = np.asarray(pixels), np.asarray(labels)
+        if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[3:] not in ((), (3,)) or not pixels.size:
+            raise UserError(f"Images must be uint8, (images, height, width, 3); not {pixels.dtype}, {pixels.shape}.")
+        if labels.shape != pixels.shape[:1] or labels.dtype.kind not in "iub":
+            raise UserError(
+                f"{len(pixels)} images need as many whole-number labels; not {labels.dtype}, {labels.shape}."
+            )
+        self.pixels = pixels if pixels.ndim == 4 else pixels[..., None].repeat(3, axis=3)
+        self.labels, self.loader = labels.astype(np.int64), loader
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.pixels[index]

@@ -1,4 +1,6 @@
-"""Data set name -> class."""
+"""Data set name -> class: built in, or `python:module:Class`."""
+
+import inspect
 
 from tta_plugins.data.cifar import Cifar10C, Cifar100C
 from tta_plugins.data.dataset import Dataset, dataset_key
@@ -7,7 +9,8 @@ from tta_plugins.data.domainnet import DomainNet126
 from tta_plugins.data.folder import Folder
 from tta_plugins.data.imagenet import ImageNetC
 from tta_plugins.data.natural import ImageNetA, ImageNetR, ImageNetSketch, ImageNetV2
-from tta_plugins.errors import unknown
+from tta_plugins.errors import UserError, unknown
+from tta_plugins.utils.imports import import_object
 
 _KINDS: list[type[Dataset]] = [
     Cifar10C,
@@ -22,10 +25,13 @@ _KINDS: list[type[Dataset]] = [
     Folder,
 ]
 DATASETS = {kind.name: kind for kind in _KINDS}
+_PLUGIN = "python:"
 
 
 def dataset_name(text: str) -> str:
     """`cifar10`, `cifar10_c` and `CIFAR-10-C` are one data set."""
+    if text.lower().startswith(_PLUGIN):
+        return _PLUGIN + text[len(_PLUGIN) :]
     squeezed = dataset_key(text)
     for name in (squeezed, squeezed + "c"):
         if name in DATASETS:
@@ -34,6 +40,20 @@ def dataset_name(text: str) -> str:
         if squeezed in map(dataset_key, kind.spellings):
             return kind.name
     raise unknown("data set (CORRUPTION.DATASET)", text, DATASETS)
+
+
+def dataset_class(name: str) -> type[Dataset]:
+    """For a config's standard name. It imports a user's code, so records go through `facts_of` instead."""
+    if name in DATASETS:
+        return DATASETS[name]
+    found = import_object(name.removeprefix(_PLUGIN))
+    if not (inspect.isclass(found) and issubclass(found, Dataset)):
+        raise UserError(f"The data set '{name}' is not a subclass of tta_plugins.Dataset.")
+    if missing := sorted(found.__abstractmethods__):
+        raise UserError(f"The data set '{name}' does not define {', '.join(missing)}.")
+    if isinstance(found.corruptions, str) or not found.corruptions:
+        raise UserError(f"The data set '{name}' needs `corruptions`: the names of its domains, as a tuple.")
+    return type(found.__name__, (found,), {"name": name, "title": name, "corruptions": tuple(found.corruptions)})
 
 
 def facts_of(name: str) -> type[Dataset]:

@@ -6,27 +6,29 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.compat.states import upgrade_monitor
 from tta_plugins.errors import UserError
 from tta_plugins.library.joining import joined
-from tta_plugins.library.monitor import Monitor
 from tta_plugins.methods.base import EnsembleMethod
 from tta_plugins.methods.parts import refusals, voting
-from tta_plugins.methods.parts.standalone import CALIBRATION_IMAGES
+from tta_plugins.methods.parts.exporting import CALIBRATION_IMAGES
 from tta_plugins.methods.wrappers.schedule import Schedule
 from tta_plugins.models.member import Member
 from tta_plugins.protocols import signs
+from tta_plugins.protocols.monitor import Monitor
+
+HEALTH_SPAN = 1024  # predictions
 
 
 class Adapted(nn.Module):
     """Call it with a batch: it predicts, then learns. It returns logits, or scores under another `combine`."""
 
-    def __init__(self, method: EnsembleMethod, unadapted: list[Member], window: int, several: bool) -> None:
+    def __init__(self, schedule: Schedule, unadapted: list[Member], several: bool, one_by_one: bool) -> None:
         super().__init__()
-        self.schedule = Schedule(method, window=window)
-        self.schedule.step = method.guarded_step
-        self.unadapted = nn.ModuleList(unadapted)
-        self.monitor = Monitor()
-        self.several, self._warned_of_collapse = several, False
+        self.schedule, self.unadapted = schedule, nn.ModuleList(unadapted)
+        self.monitor = Monitor(HEALTH_SPAN, len(unadapted), schedule.method.combine)
+        self.last_images: list[Tensor] = []  # for `export`, batch by batch
+        self.several, self.one_by_one, self._collapsed = several, one_by_one, False
         self.eval()
 
     @property
@@ -50,30 +52,34 @@ class Adapted(nn.Module):
             warnings.warn("The images are in [0, 1], though `normalised` says that they are normalised.", stacklevel=4)
         return batch.detach() * std + mean
 
-    def _source_scores(self, images: Tensor) -> Tensor:
-        logits = [member(images.to(self._example.mean)).float() for member in self.unadapted]
-        return voting.combine(torch.stack(logits), self.method.combine)
+    def _source_logits(self, images: Tensor) -> Tensor:
+        return torch.stack([member(images.to(self._example.mean)).float() for member in self.unadapted])
+
+    def _keep_for_export(self, images: Tensor) -> None:
+        alike = [part for part in self.last_images if part.shape[1:] == images.shape[1:]]
+        self.last_images = [*alike, images[-CALIBRATION_IMAGES:].to(torch.float16, copy=True)]
+        while sum(map(len, self.last_images[1:])) >= CALIBRATION_IMAGES:
+            del self.last_images[0]
 
     @torch.no_grad()
     def _watch(self, images: Tensor, logits: Tensor) -> None:
-        self.monitor.add(images, logits, self.method.combine)
-        self.monitor.compare_with(self._source_scores)
+        self.monitor.add(images, logits)
+        self.monitor.compare_with(self._source_logits, least=16)
         if self.monitor.seen % signs.LEAST_TO_JUDGE < len(images):
-            predicted = self.monitor.predictions()[:, 1].long().numpy()
-            collapsed = signs.has_collapsed(predicted, self.monitor.classes)
-            if collapsed and not self._warned_of_collapse:
-                warnings.warn(f"{signs.collapse_warning(predicted)} See health(), and reset().", stacklevel=1)
-            self._warned_of_collapse = collapsed
+            before, self._collapsed = self._collapsed, self.monitor.signs()["collapsed"]
+            if self._collapsed and not before:
+                self.monitor.warn_of_collapse("See health() and reset()")
 
     def forward(self, batch: Tensor) -> Tensor:
         with torch.inference_mode(False):
             images = self._in_unit_range(batch)
-            if self.schedule.window > 1:
+            if self.one_by_one:
                 refusals.kind_of_batch(images)  # before any of them enters the window
                 logits = torch.cat([self.schedule(image[None]) for image in images], dim=1)
             else:
                 logits = self.schedule(images)
             self._watch(images, logits)
+            self._keep_for_export(images)
         return voting.combine(logits, self.method.combine)
 
     def predict(self, batch: Tensor) -> Tensor:
@@ -84,12 +90,12 @@ class Adapted(nn.Module):
         """Return to the models as they were given."""
         self.schedule.reset()
         self.monitor.clear()
-        self._warned_of_collapse = False
+        self.last_images, self._collapsed = [], False
 
     @torch.no_grad()
     def health(self) -> dict[str, Any]:
         """Signs of trouble over the last 1,024 predictions, without labels. docs/health.md explains them."""
-        self.monitor.compare_with(self._source_scores, least=2)  # some models fail on a lone image
+        self.monitor.compare_with(self._source_logits)
         return self.monitor.signs()
 
     def export(self) -> nn.Module:
@@ -97,11 +103,11 @@ class Adapted(nn.Module):
 
         One model comes back as a copy of its own class. Several come back as one module that combines its `members`.
         """
-        if not self.monitor.images:
+        if not self.last_images:
             raise UserError("There is nothing to export yet: call the method on some batches first.")
         with torch.inference_mode(False), torch.no_grad():
-            images = torch.cat([part.to(self._example.mean) for part in self.monitor.images])[-CALIBRATION_IMAGES:]
-            networks = [cast(Member, member).network for member in self.method.standalone(images)]
+            images = torch.cat([part.to(self._example.mean) for part in self.last_images])[-CALIBRATION_IMAGES:]
+            networks = [cast(Member, member).network for member in self.method.exported_networks(images)]
             for network, member in zip(networks, self.unadapted, strict=True):
                 given = dict(cast(Member, member).network.named_parameters())
                 for name, weight in network.named_parameters():
@@ -114,3 +120,13 @@ class Adapted(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """The models stay in eval mode, so dropout is always off."""
         return super().train(False)
+
+    def get_extra_state(self) -> Any:
+        return list(self.last_images)
+
+    def set_extra_state(self, state: Any) -> None:
+        self.last_images = list(state)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        upgrade_monitor(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.catalogue import RULES
-from tta_plugins.config.registry import method_class
+from tta_plugins.config import registry
+from tta_plugins.config.building import build_schedule
+from tta_plugins.config.finding import PACKAGED_CONFIGS, find_config, read_layers
+from tta_plugins.config.loading import Config, resolve
+from tta_plugins.config.reading import Layer
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library.adapted import Adapted
-from tta_plugins.methods.base import Method, argument_defaults
-from tta_plugins.methods.parts.standalone import ordinary_copy
-from tta_plugins.methods.wrappers.ensemble import as_ensemble
+from tta_plugins.methods.base import Method
+from tta_plugins.methods.parts.construction import argument_defaults
+from tta_plugins.methods.parts.exporting import ordinary_copy
 from tta_plugins.models.member import Member
 from tta_plugins.options import Option
 
@@ -36,10 +41,7 @@ def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[f
 def _as_member(model: nn.Module, mean: list[float], std: list[float]) -> Member:
     if not isinstance(model, nn.Module) or isinstance(model, Method | Adapted):
         raise UserError(f"adapt takes a classifier that is a torch.nn.Module, or a list; not a {type(model).__name__}.")
-    member = Member(ordinary_copy(model), mean, std)
-    like = next(model.parameters(), member.mean)
-    member.mean, member.std = member.mean.to(like), member.std.to(like)
-    return member
+    return Member(ordinary_copy(model), mean, std).beside_network()
 
 
 def _in_unit_range(source: Iterable[Any], member: Member, with_labels: bool) -> list[Any]:
@@ -51,48 +53,75 @@ def _in_unit_range(source: Iterable[Any], member: Member, with_labels: bool) -> 
     return [(x, batch[1].to(x.device)) for x, batch in zip(images, batches, strict=True)] if with_labels else images
 
 
-def _arguments(kind: type[Method], members: list[Member], options: dict[str, Any]) -> dict[str, Any]:
-    defaults = dict(list(argument_defaults(kind).items())[2:])  # after `self` and the models
-    for name in options:
-        if name not in defaults and not (name == "lr" and "optim" in defaults):
-            raise unknown(f"option of {kind.__name__}", name, [*defaults, *(["lr"] if "optim" in defaults else [])])
+def _layers(name: str | Path) -> list[tuple[str, Layer]]:
+    """A method's name stands for its file in cfgs/methods, if it has one."""
+    if str(name).lower().endswith((".yaml", ".yml")):
+        return read_layers(find_config(name))
+    files = {path.stem: path for path in (PACKAGED_CONFIGS / "methods").glob("*.yaml")}
+    name = registry.standard_name(str(name), also=files)
+    is_plugin = name in registry.method_names() and name not in registry.BUILT_IN
+    # EATA's file has CIFAR's values. By its name alone it keeps its paper's.
+    return (
+        [("adapt", {"MODEL.ADAPTATION": name})]
+        if is_plugin or name not in files.keys() - {"eata"}
+        else read_layers(files[name])
+    )
+
+
+def _take_keys(options: dict[str, Any], combine: str | None, window: int) -> Layer:
+    """Remove from `options` those that are config keys, and return them with the keys that `adapt` has names for."""
+    keys = {name: options.pop(name) for name in list(options) if name.isupper()}
     if "lr" in options:
-        lr = Option("lr", low=0).check(options.pop("lr"), "lr")
-        options["optim"] = replace(options.get("optim", defaults["optim"]), lr=lr, vit_lr=0.0)
+        keys["OPTIM.LR"] = Option("lr", low=0).check(options["lr"], "lr")
+    if combine:
+        keys["MODEL.COMBINE"] = choose("combine", combine, RULES)
+    if Option("window", low=1).check(window, "window") > 1:
+        keys |= {"TEST.WINDOW_LENGTH": window, "TEST.BATCH_SIZE": 1, "MODEL.EPISODIC": False}
+    return keys
+
+
+def _arguments(config: Config, member: Member, options: dict[str, Any]) -> dict[str, Any]:
+    kind = config.method
+    defaults = dict(list(argument_defaults(kind).items())[2:])  # after `self` and the models
+    known = [*defaults, *(["lr"] if "optim" in defaults else [])]
+    for name in options:
+        if name not in known:
+            raise unknown(f"option of {kind.__name__}", name, known)
+    if "lr" in options and "optim" in options:
+        options["optim"] = replace(options["optim"], lr=options["lr"], vit_lr=0.0)
     if "source" in options:
-        options["source"] = _in_unit_range(options["source"], members[0], kind.needs_source_labels)
-    elif kind.needs_source(defaults | options):
-        advice = " For ETA, give it fisher_alpha=0." if "fisher_alpha" in defaults else ""
+        options["source"] = _in_unit_range(options["source"], member, kind.needs_source_labels)
+    elif kind.needs_source(defaults | config.method_arguments() | options):
+        advice = " Or choose eta, which needs none." if "fisher_alpha" in defaults else ""
         raise UserError(f"{kind.__name__} needs clean images: give source=batches.{advice}")
-    heads = [layer for layer in members[0].modules() if isinstance(layer, nn.Linear)]
-    if "num_classes" in defaults and heads:
+    if heads := [layer for layer in member.modules() if isinstance(layer, nn.Linear)]:
         options.setdefault("num_classes", heads[-1].out_features)
     return options
 
 
 def adapt(
     models: nn.Module | Iterable[nn.Module],
-    name: str = "clesp_plus",
+    name: str | Path = "clesp_plus",
     *,
     normalised: Normalisation | None = None,
     combine: str | None = None,
     window: int = 1,
     **options: Any,
 ) -> Adapted:
-    """The method of that name, on copies of one model or of several. See docs/howto/library.md.
+    """The method of that name or config file, on copies of one model or of several. See docs/howto/library.md.
 
     `normalised` is the (mean, std) by which the batches, and so the models' inputs, are already normalised;
     without it they are in [0, 1]. With a `window`, single images are judged together with the last few.
-    `options` are the method's own arguments, and `lr`.
+    `options` are the method's own arguments, `lr`, and config keys in capitals.
     """
     several = isinstance(models, nn.ModuleList) or (isinstance(models, Iterable) and not isinstance(models, nn.Module))
     originals: list[Any] = list(models) if several else [models]  # type: ignore[arg-type]
     if not originals:
         raise UserError("adapt needs at least one model.")
-    kind, (mean, std) = method_class(name), _mean_and_std(normalised)
+    mean, std = _mean_and_std(normalised)
+    config = resolve([*_layers(name), ("adapt", _take_keys(options, combine, window))])
     with torch.inference_mode(False):
-        members = [_as_member(model, mean, std) for model in originals]
-        method = as_ensemble(kind, members, _arguments(kind, members, options), {})
-        method.combine = choose("combine", combine or method.combine, RULES)
-        unadapted = [_as_member(model, mean, std) for model in originals]
-        return Adapted(method, unadapted, Option("window", low=1).check(window, "window"), several)
+        members, unadapted = ([_as_member(model, mean, std) for model in originals] for _ in range(2))
+        schedule = build_schedule(config, members, _arguments(config, members[0], options))
+        one_by_one = config.values["TEST.BATCH_SIZE"] == 1 and (schedule.window > 1 or schedule.reset_each_batch)
+        return Adapted(schedule, unadapted, several, one_by_one)

@@ -30,7 +30,6 @@ class AdaContrast(FeatureMethod):
         "teacher_momentum": TEACHER_MOMENTUM,
         "temperature": CONTRAST_TEMPERATURE,
     }
-    passes = (5, 1)
     keys: Tensor
     key_labels: Tensor
     bank_features: Tensor

@@ -1,86 +1,39 @@
 """What every method is: a module that predicts a batch, then learns from it."""
 
-import inspect
 import warnings
-from abc import ABCMeta, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.catalogue import RULES
+from tta_plugins.catalogue import REVISIONS, RULES
+from tta_plugins.compat.attributes import EarlierAttributes
 from tta_plugins.errors import UserError, choose
-from tta_plugins.methods.parts import torch_optim, voting
-from tta_plugins.methods.parts.guard import Guard, snapshot
+from tta_plugins.methods.parts import refusals, voting
+from tta_plugins.methods.parts.construction import Constructed
+from tta_plugins.methods.parts.exporting import shares_in_use, with_statistics
 from tta_plugins.methods.parts.norm_layers import batch_norms, statistics_in_use
-from tta_plugins.methods.parts.optimizer import Optim, Optimizer
+from tta_plugins.methods.parts.optimizer import Optimizer
 from tta_plugins.methods.parts.ownership import Claim
-from tta_plugins.methods.parts.standalone import shares_in_use, with_statistics
+from tta_plugins.methods.parts.state import Resettable
+from tta_plugins.methods.parts.step_checks import StepChecks
 from tta_plugins.options import Option
 
 
-class _Constructed(ABCMeta):
-    """Checks a method's arguments before its constructor, and remembers its state after it."""
+class Method(Resettable, EarlierAttributes, metaclass=Constructed):
+    """Subclass `ModelMethod` or `EnsembleMethod`, and write `adapt`. docs/howto/own-method.md explains the rest."""
 
-    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        bound = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
-        for name, option in cls.options.items():
-            if name in bound.arguments:
-                bound.arguments[name] = option.check(bound.arguments[name], name)
-                if option.retired and bound.arguments[name] != argument_defaults(cls)[name]:
-                    warnings.warn(f"{name} ({option.key}) has no effect any more: {option.retired}.", stacklevel=2)
-        optim = bound.arguments.get("optim", argument_defaults(cls).get("optim"))
-        if issubclass(cls, ModelMethod) and isinstance(optim, Optim) and optim.vit_lr:
-            bound.arguments["optim"] = optim.on(bound.args[1])
-        method = super().__call__(*bound.args[1:], **bound.kwargs)
-        if isinstance(method, ModelMethod) and any(layer.training for layer in batch_norms(method.model)):
-            warnings.warn(
-                f"{cls.__name__} puts BatchNorm in train mode, which is undone: its layers use their stored "
-                "statistics. For the batch's, call use_batch_statistics(model).",
-                stacklevel=2,
-            )
-        method.eval()
-        method._remember_start()
-        claim = Claim(method)
-        for inner in method.modules():
-            if isinstance(inner, Method):
-                inner._guard = Guard(claim)
-        return method
-
-
-class Method(nn.Module, metaclass=_Constructed):
-    """Subclass `ModelMethod` or `EnsembleMethod`.
-
-    All that changes while a method runs must be in its `state_dict`: `reset` and resuming rest on that.
-    """
-
-    options: ClassVar[Mapping[str, Option]] = {}
-    """Constructor argument -> its config key. The argument's default is the key's default."""
-
-    revision: ClassVar[int] = 1
-    """Raise it when the same options give other predictions. Tables never pool two revisions."""
-
-    passes: tuple[float, float] | None = None
-    """Forward and backward passes per member and batch, at most. With None, a run counts the forward passes."""
-
-    depends_on_batch: bool | None = None
-    """Whether `predict` gives an image another answer among other images. With None, see `sees_batch`."""
-
-    needs_source_labels: ClassVar[bool] = False
-    """Whether `source` gives pairs of images and labels, in place of images."""
-
-    preferred_keys: ClassVar[Mapping[str, Any]] = {}
-    """Its own defaults for config keys that all methods share."""
-
-    resnet_and_vit_lr: ClassVar[tuple[float, float] | None] = None
-    """SGD's published rates, if they differ. A config with the first gives transformers the second."""
-
-    worked_out: str = ""
-    """For the log: a setting that the constructor derived from its model."""
-
-    _guard = Guard(None)  # until the constructor has finished
+    options: ClassVar[Mapping[str, Option]] = {}  # constructor argument -> its config key
+    preferred_keys: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the keys that all methods share
+    revision: ClassVar[int] = 1  # raise it when the same options give other predictions
+    resnet_and_vit_lr: ClassVar[tuple[float, float] | None] = None  # SGD's published rates, if they differ
+    needs_source_labels: ClassVar[bool] = False  # whether `source` gives pairs of images and labels
+    depends_on_batch: bool | None = None  # whether `predict` answers otherwise among other images
+    worked_out: str = ""  # for the log: a setting that the constructor derived from its model
+    _takes_one_model: ClassVar[bool] = False
+    _checks: StepChecks
 
     @abstractmethod
     def adapt(self, images: Tensor) -> Tensor:
@@ -94,6 +47,27 @@ class Method(nn.Module, metaclass=_Constructed):
     def networks(self) -> list[nn.Module]:
         """The adapted networks, one per member."""
 
+    def forward(self, images: Tensor) -> Tensor:
+        return self.step(images)
+
+    def step(self, images: Tensor) -> Tensor:
+        """`adapt`, whatever the caller's gradient mode, and checked. A batch that is refused leaves no trace."""
+        refusals.require_batch(images)
+        with torch.inference_mode(False), torch.enable_grad():
+            if images.is_meta or "_checks" not in vars(self):  # there are no values, or the constructor is calling
+                return self.adapt(images).detach()
+            with self._checks.around(self, self.networks(), images):
+                logits = self.adapt(images.clone() if images.is_inference() else images).detach()
+                self.check()
+                refusals.require_answers(logits, self.networks(), images)
+        return logits
+
+    def check(self) -> None:
+        """Raise or warn about the steps so far. Kept out of `adapt`, as it waits for the device."""
+        for child in self.children():
+            if isinstance(child, Method | Optimizer):
+                child.check()
+
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
         """Whether the constructor, given these options, takes clean batches as `source`."""
@@ -106,66 +80,40 @@ class Method(nn.Module, metaclass=_Constructed):
         own_predict = type(self).predict not in (ModelMethod.predict, EnsembleMethod.predict)
         return own_predict or bool(statistics_in_use(self))
 
-    def standalone(self, images: Tensor) -> list[nn.Module]:
-        """Ordinary copies of `networks` that keep the adaptation, with statistics from these images of the stream."""
-        return [with_statistics(network, images, shares_in_use(network)) for network in self.networks()]
+    def answers_after_learning(self, batch_size: int) -> bool:
+        """Whether `adapt` returns its final answer, so that an episodic run need not predict the batch again."""
+        return False
 
     def replayable(self, batch_size: int) -> bool:
         """Whether `adapt` has fixed shapes, never waits for the device, and changes only tensors, in place."""
         return False
 
-    def step(self, images: Tensor) -> Tensor:
-        """`adapt`, whatever the caller's gradient mode."""
-        with torch.inference_mode(False), torch.enable_grad():
-            return self.adapt(images.clone() if images.is_inference() else images).detach()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.guarded_step(images)
-
-    def guarded_step(self, images: Tensor) -> Tensor:
-        """`step`, with its checks. A batch that is refused leaves no trace."""
-        return self._guard.step(self, images)
-
-    def check(self) -> None:
-        """Raise or warn about the steps so far. Kept out of `adapt`, as it waits for the device."""
-        for child in self.children():
-            if isinstance(child, Method | Optimizer):
-                child.check()
-
-    def reset(self) -> None:
-        """Return to the state that the constructor left."""
-        self.load_state_dict(self._start)
-
-    def _remember_start(self) -> None:
-        self._start = snapshot(self)
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, held in torch_optim.held_by(self).items():
-            destination[prefix + name] = held.state_dict()
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        for name, held in torch_optim.held_by(self).items():
-            # A state dict of the first release has none. Copied, as an optimizer goes on in the tensors it is given.
-            held.load_state_dict(deepcopy(state_dict.pop(prefix + name, self._start.get(name, held.state_dict()))))
-            if isinstance(held, torch.optim.Optimizer):
-                held.zero_grad()
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        super()._apply(*args, **kwargs)
-        self._guard.forget_kinds()
-        for held in torch_optim.held_by(self).values():
-            held.load_state_dict(held.state_dict())  # which takes its state to where the parameters now are
-        return self
+    def exported_networks(self, images: Tensor) -> list[nn.Module]:
+        """Ordinary copies of `networks` that keep the adaptation, with statistics from these images of the stream."""
+        return [with_statistics(network, images, shares_in_use(network)) for network in self.networks()]
 
     def train(self, mode: bool = True) -> Self:
         """Members stay in eval mode, so dropout is always off."""
         return super().train(False)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("tta_plugins.methods."):  # reports read these without importing any method
+            cls.revision = REVISIONS.get(cls.__module__.split(".")[2], 1)
+
+    def _finish_construction(self) -> None:
+        self.eval()
+        self._remember_start()
+        claim = Claim(self)
+        for inner in self.modules():
+            if isinstance(inner, Method):
+                inner._checks = StepChecks(claim)
+
 
 class ModelMethod(Method):
     """Adapts one network. Logits are (batch, classes)."""
+
+    _takes_one_model = True
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -176,6 +124,15 @@ class ModelMethod(Method):
 
     def networks(self) -> list[nn.Module]:
         return [self.model]
+
+    def _finish_construction(self) -> None:
+        if any(layer.training for layer in batch_norms(self.model)):
+            warnings.warn(
+                f"{type(self).__name__} puts BatchNorm in train mode, which is undone: its layers use their stored "
+                "statistics. For the batch's, call use_batch_statistics(model).",
+                stacklevel=3,
+            )
+        super()._finish_construction()
 
 
 class EnsembleMethod(Method):
@@ -202,7 +159,7 @@ class EnsembleMethod(Method):
         return list(self.members)
 
     def forward(self, images: Tensor) -> Tensor:
-        return voting.combine(super().forward(images), self.combine)
+        return voting.combine(self.step(images), self.combine)
 
 
 def stacked(logits: list[Tensor]) -> Tensor:
@@ -210,7 +167,3 @@ def stacked(logits: list[Tensor]) -> Tensor:
     if len({output.shape for output in logits}) > 1:
         raise UserError(f"The members have different class counts: {[output.shape[-1] for output in logits]}.")
     return torch.stack(logits).float()
-
-
-def argument_defaults(method: type[Method]) -> dict[str, Any]:
-    return {name: parameter.default for name, parameter in inspect.signature(method.__init__).parameters.items()}

@@ -54,7 +54,6 @@ class CLESP(EnsembleMethod):
     }
     default_combine = "vote"
     least_members = 2
-    passes = (1, 1)
     learned_from: Tensor
 
     def __init__(
@@ -102,7 +101,7 @@ class CLESP(EnsembleMethod):
 
     def _predictions_are_spread(self, logits: Tensor) -> Tensor:
         mix = logits.detach().softmax(2).mean((0, 1))
-        mix = self.class_mix.update(mix, class_mix.batch_share(*logits.shape[1:]), class_mix.uniform_like(mix))
+        mix = self.class_mix.update(mix, class_mix.batch_rate(*logits.shape[1:]), class_mix.uniform_like(mix))
         return class_mix.evenness(mix) >= self.guard
 
     def _chunks(self, images: Tensor, pixels: int) -> int:

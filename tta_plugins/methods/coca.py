@@ -27,13 +27,12 @@ class COCA(EnsembleMethod):
     options = {"entropy_margin": ENTROPY_MARGIN}
     least_members = 2
     resnet_and_vit_lr = (2.5e-4, 1e-3)
-    passes = (1, 1)
     depends_on_batch = True
 
     def __init__(
         self,
         members: Iterable[nn.Module],
-        optim: Optim = Optim("SGD", 2.5e-4, nesterov=False, vit_lr=1e-3),
+        optim: Optim = Optim("SGD", 2.5e-4, nesterov=False),
         *,
         combine: str | None = None,
         entropy_margin: float = 0.4,

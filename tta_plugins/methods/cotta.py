@@ -56,7 +56,6 @@ class CoTTA(ModelMethod):
         self.optimizer = optim(weights_and_biases(model))
         self.teacher_momentum, self.restore, self.confidence, self.views = teacher_momentum, restore, confidence, views
         self.loss = losses.TO_TARGET[loss]
-        self.passes = (views + 2, 1)
 
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:

@@ -37,8 +37,8 @@ class DeYO(NormTuning):
         "destruction": Option("DEYO.AUG_TYPE", choices=("patch",)),
         "patches": Option("DEYO.PATCH_LEN", low=2),
     }
+    leaves_frozen_weights = True
     resnet_and_vit_lr = (2.5e-4, 1e-3)
-    passes = (2, 1)
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ class EATA(NormTuning):
         "similarity_margin": Option("EATA.D_MARGIN", low=0, high=1),
         "fisher_alpha": Option("EATA.FISHER_ALPHA", low=0),
     }
-    passes = (1, 1)
+    leaves_frozen_weights = True
     fisher: Tensor
     anchor: Tensor
 

@@ -56,7 +56,7 @@ class FOA(FeatureMethod):
         self.register_buffer("source_mean", torch.cat(tokens).mean(0))
         self.register_buffer("source_std", torch.cat(tokens).std(0))
         self.search, self.stream_mean = CMA(prompts * width, population).to(device), RunningMean()
-        self.discrepancy_weight, self.passes = discrepancy_weight, (population + 1, 0)
+        self.discrepancy_weight = discrepancy_weight
 
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
@@ -104,7 +104,7 @@ class FOA(FeatureMethod):
         return logits
 
     @torch.no_grad()
-    def standalone(self, images: Tensor) -> list[nn.Module]:
+    def exported_networks(self, images: Tensor) -> list[nn.Module]:
         warnings.warn("An ordinary ViT cannot hold FOA's prompts: the copy has its shift alone.", stacklevel=1)
         features = torch.cat([self.embed(chunk)[0] for chunk in images.split(64)])
         return [self.shifted_copy(self.source_mean[-self.width :] - features.mean(0), images)]

@@ -20,7 +20,6 @@ class LAME(FeatureMethod):
         "neighbours": Option("LAME.KNN", low=1),
         "symmetric": Option("LAME.FORCE_SYMMETRY"),
     }
-    passes = (1, 0)
     depends_on_batch = True
 
     def __init__(self, model: nn.Module, affinity: str = "rbf", neighbours: int = 5, symmetric: bool = False) -> None:
@@ -56,6 +55,6 @@ class LAME(FeatureMethod):
     def adapt(self, images: Tensor) -> Tensor:
         return self.predict(images)
 
-    def standalone(self, images: Tensor) -> list[nn.Module]:
+    def exported_networks(self, images: Tensor) -> list[nn.Module]:
         warnings.warn("LAME changes outputs and no weights, so the copy is unadapted.", stacklevel=1)
-        return super().standalone(images)
+        return super().exported_networks(images)

@@ -29,7 +29,6 @@ class MEMO(ModelMethod):
         use_statistics(model, partial(blended_statistics, batch_share))
         self.optimizer = optim(model.parameters())
         self.views = views
-        self.passes = (views + 1, views)
 
     def predict(self, images: Tensor) -> Tensor:
         return torch.cat([self.model(image[None]) for image in images])
@@ -42,3 +41,6 @@ class MEMO(ModelMethod):
             with torch.no_grad():
                 predictions.append(self.predict(image[None]))
         return torch.cat(predictions)
+
+    def answers_after_learning(self, batch_size: int) -> bool:
+        return batch_size == 1

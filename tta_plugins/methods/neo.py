@@ -14,7 +14,6 @@ class NEO(FeatureMethod):
     """A batch enters the mean before it is predicted. With a `rate`, the mean is a moving one: NEO-Continual."""
 
     options = {"rate": Option("NEO.RATE", low=0, high=1)}
-    passes = (1, 0)
     depends_on_batch = False
     centre: Tensor
 
@@ -34,7 +33,7 @@ class NEO(FeatureMethod):
         self.centre.lerp_(features.mean(0).to(self.centre), self.rate or len(images) / self.seen)
         return self.head(features - self.centre)
 
-    def standalone(self, images: Tensor) -> list[nn.Module]:
+    def exported_networks(self, images: Tensor) -> list[nn.Module]:
         return [self.shifted_copy(-self.centre, images)]
 
     def get_extra_state(self) -> Any:

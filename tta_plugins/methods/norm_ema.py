@@ -10,8 +10,6 @@ from tta_plugins.methods.source import Source
 class NormEMA(Source):
     """A batch enters the statistics before it is predicted."""
 
-    passes = (2, 0)
-
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
         warn_without_batch_norm(model, "norm_ema")

@@ -10,7 +10,7 @@ from tta_plugins.options import Option
 
 class PseudoLabel(NormTuning):
     options = {"threshold": Option("PL.THRESHOLD", low=0, high=1)}
-    passes = (1, 1)
+    leaves_frozen_weights = True
 
     def __init__(self, model: nn.Module, optim: Optim = Optim(), threshold: float = 0.0) -> None:
         super().__init__(model, optim)

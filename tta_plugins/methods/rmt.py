@@ -48,7 +48,6 @@ class RMT(PrototypeContrast):
         self.teacher, self.teacher_momentum = frozen_copy(self.model), teacher_momentum
         self.optimizer = optim([*weights_and_biases(model), *self.projector.parameters()])
         self.replay_weight, self.teacher_weight, self.contrast_weight = replay_weight, teacher_weight, contrast_weight
-        self.passes = (4, 3) if replay_weight else (3, 2)
         self._warm_up(warm_up // len(batches[0][0]))
 
     def _source_batch(self) -> list[Tensor]:

@@ -39,6 +39,7 @@ class ROID(NormTuning):
         "probs_momentum": Option("ROID.MOMENTUM_PROBS", low=0, high=1),
         "temperature": Option("ROID.TEMPERATURE", above=0),
     }
+    leaves_frozen_weights = True
 
     def __init__(
         self,
@@ -56,7 +57,6 @@ class ROID(NormTuning):
         self.source_momentum, self.probs_momentum, self.temperature = source_momentum, probs_momentum, temperature
         self.source = SourceWeights(self.optimizer.trained)
         self.mean_probs = RunningMean()
-        self.passes = (2, 2) if consistency else (1, 1)
         self._put_off: list[tuple[Tensor, Tensor]] = []  # augmented images, and their logits without a graph
 
     @torch.no_grad()

@@ -11,7 +11,15 @@ from tta_plugins.methods.parts.augment import cotta_view
 from tta_plugins.methods.parts.averaging import frozen_copy, move_towards, overwrite
 from tta_plugins.methods.parts.losses import cross_entropy, entropy
 from tta_plugins.methods.parts.memory_bank import MemoryBank
-from tta_plugins.methods.parts.norm_layers import BatchNorm, moments, norm_parameters, normalise, stored, use_statistics
+from tta_plugins.methods.parts.norm_layers import (
+    BatchNorm,
+    blend,
+    moments,
+    norm_parameters,
+    normalise,
+    stored,
+    use_statistics,
+)
 from tta_plugins.methods.parts.optimizer import Optim
 from tta_plugins.options import Option
 
@@ -24,13 +32,12 @@ class _SlowStatistics:
 
     def __call__(self, layer: BatchNorm, features: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
-            move_towards(stored(layer), moments(features), self.rate)
+            overwrite(stored(layer), blend(layer, moments(features), self.rate))
             return normalise(layer, features, *stored(layer))
         others = [0, *range(2, features.dim())]
         batch_mean = features.float().mean(others, keepdim=True)
         batch_variance = (features - batch_mean).square().mean(others)
-        mean = stored(layer)[0].lerp(batch_mean.flatten(), self.rate)
-        variance = stored(layer)[1].lerp(batch_variance, self.rate)
+        mean, variance = blend(layer, (batch_mean.flatten(), batch_variance), self.rate)
         overwrite(stored(layer), (mean, variance))
         scale = (variance + layer.eps).rsqrt() * (layer.weight if layer.affine else 1)
         shift = (layer.bias if layer.affine else 0) - mean * scale
@@ -46,7 +53,6 @@ class RoTTA(ModelMethod):
         "age_weight": Option("ROTTA.LAMBDA_T", low=0),
         "uncertainty_weight": Option("ROTTA.LAMBDA_U", low=0),
     }
-    passes = (3, 1)
 
     def __init__(
         self,

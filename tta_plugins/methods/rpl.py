@@ -9,7 +9,7 @@ from tta_plugins.options import Option
 
 class RPL(NormTuning):
     options = {"q": Option("RPL.Q", above=0, high=1)}
-    passes = (1, 1)
+    leaves_frozen_weights = True
 
     def __init__(self, model: nn.Module, optim: Optim = Optim(), q: float = 0.8) -> None:
         super().__init__(model, optim)

@@ -20,7 +20,6 @@ class SANTA(PrototypeContrast):
         "temperature": CONTRAST_TEMPERATURE,
         "projection": PROJECTION_SIZE,
     }
-    passes = (3, 2)
 
     def __init__(
         self,

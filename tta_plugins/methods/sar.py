@@ -24,8 +24,8 @@ RADIUS = 0.05
 
 class SAR(ModelMethod):
     options = {"entropy_margin": ENTROPY_MARGIN, "recovery": Option("SAR.RESET_CONSTANT_EM", low=0)}
+    leaves_frozen_weights = True
     resnet_and_vit_lr = (2.5e-4, 1e-3)
-    passes = (2, 2)
 
     def __init__(
         self, model: nn.Module, optim: Optim = Optim("SGD"), entropy_margin: float = 0.4, recovery: float = 0.2

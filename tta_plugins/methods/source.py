@@ -8,8 +8,6 @@ from tta_plugins.methods.parts.norm_layers import use_statistics
 
 
 class Source(ModelMethod):
-    passes = (1, 0)
-
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
         use_statistics(model, None)  # an earlier method may have switched them

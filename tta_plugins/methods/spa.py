@@ -42,12 +42,11 @@ class SPA(FeatureMethod):
         "predictor_factor": Option("SPA.PREDICTOR_LR_FACTOR", low=0, per_member=True),
     }
     resnet_and_vit_lr = (2.5e-3, 1e-2)
-    passes = (3, 2)
 
     def __init__(
         self,
         model: nn.Module,
-        optim: Optim = Optim("SGD", 2.5e-3, nesterov=False, vit_lr=1e-2),
+        optim: Optim = Optim("SGD", 2.5e-3, nesterov=False),
         mask_share: float | str = AUTO,
         noise_share: float | str = AUTO,
         predictor_factor: float | str = AUTO,
@@ -67,8 +66,8 @@ class SPA(FeatureMethod):
         self.adversary = Optim("SGD", -1.0, nesterov=False)([self.noise_roots])  # puts the noise where it hurts most
 
     def _with_noise(self, images: Tensor) -> Tensor:
-        shares = F.interpolate(self.noise_roots.square()[None, None], images.shape[2:])
-        return ((1 - shares) * images + shares * torch.randn_like(images[0])).clamp(-1, 1)
+        amounts = F.interpolate(self.noise_roots.square()[None, None], images.shape[2:])
+        return ((1 - amounts) * images + amounts * torch.randn_like(images[0])).clamp(-1, 1)
 
     def _loss(self, damaged: Tensor, target: Tensor) -> Tensor:
         logits = self.head(self.predictor(self.embed((damaged + 1) / 2)[0]))

@@ -7,7 +7,7 @@ from tta_plugins.methods.parts.norm_tuning import NormTuning
 
 
 class Tent(NormTuning):
-    passes = (1, 1)
+    leaves_frozen_weights = True
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:
         return entropy(logits).mean()

@@ -16,12 +16,11 @@ class ZeroSiam(FeatureMethod):
         "alignment_weight": Option("ZEROSIAM.ALPHA", low=0),
     }
     resnet_and_vit_lr = (2.5e-3, 5e-3)
-    passes = (1, 1)
 
     def __init__(
         self,
         model: nn.Module,
-        optim: Optim = Optim("SGD", 2.5e-3, nesterov=False, vit_lr=5e-3),
+        optim: Optim = Optim("SGD", 2.5e-3, nesterov=False),
         predictor_factor: float | str = AUTO,
         alignment_weight: float = 1.0,
     ) -> None:

@@ -117,19 +117,6 @@ def _timm_from_checkpoint(name: str, classes: int, checkpoint: Path) -> tuple[An
     return network, 1 if grey else network.pretrained_cfg["input_size"][0]
 
 
-def _fetched_by_us(name: str) -> dict[str, Any]:
-    """Point timm at its file. The timm that RobustBench pins cannot download through a current huggingface_hub."""
-    import timm
-    from huggingface_hub import hf_hub_download
-
-    published = timm.get_pretrained_cfg(name)
-    if not (published and published.hf_hub_id):
-        return {}
-    repository, _, revision = published.hf_hub_id.partition("@")
-    path = hf_hub_download(repository, published.hf_hub_filename or "model.safetensors", revision=revision or None)
-    return {"file": path, "custom_load": False}
-
-
 def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
     import timm
 
@@ -137,7 +124,7 @@ def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
         network, channels = _timm_from_checkpoint(name, classes, checkpoint)
     else:
         try:
-            network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=_fetched_by_us(name))
+            network = timm.create_model(name, pretrained=True)
         except Exception as error:  # the hub client's errors share no base class
             raise UserError(
                 f"Cannot load timm:{name}: {first_line(error)}\nIf its file in Hugging Face's cache is damaged, remove "

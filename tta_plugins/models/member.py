@@ -54,12 +54,13 @@ class Member(nn.Module):
     @classmethod
     def of(cls, model: nn.Module) -> "Member":
         """The model itself if it is a member, or else a member that shares its weights."""
-        if isinstance(model, Member):
-            return model
-        member = cls(model)
-        like = next(model.parameters(), member.mean)
-        member.mean, member.std = member.mean.to(like), member.std.to(like)
-        return member
+        return model if isinstance(model, Member) else cls(model).beside_network()
+
+    def beside_network(self) -> "Member":
+        """Give its normalisation the device and type of the network's weights."""
+        like = next(self.network.parameters(), self.mean)
+        self.mean, self.std = self.mean.to(like), self.std.to(like)
+        return self
 
     def set_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> None:
         for name, values in (("mean", mean), ("std", std)):

@@ -1,6 +1,6 @@
-"""From an item of `MODEL.MEMBERS` to a member."""
+"""From an item of `MODEL.MEMBERS` to a member. A provider is one entry of `PROVIDERS`; nothing else tests its name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,33 @@ from tta_plugins.models.member import Member
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_object
 
-PROVIDERS = ("cifar", "robustbench", "torchvision", "timm", "hf", "python", "demo", "domainnet")
+
+@dataclass(frozen=True)
+class Needs:
+    """What a run tells a provider's builder."""
+
+    classes: int  # 0 where the data does not tell
+    cache: Path  # for downloads
+    weights_dir: Path | None = None
+    class_names: Callable[[], list[str]] = list  # in the order of the labels
+
+
+@dataclass(frozen=True)
+class Provider:
+    prefix: str
+    usage: Iterable[str]  # what `list` shows after the prefix
+    standard_name: Callable[[str, str], str]  # from the name as typed and the data set's family; it loads nothing
+    build: Callable[["MemberSpec", Needs], Member]
+    side: Callable[[str], int] = lambda name: 0  # of the training images, where the name alone tells
+    framing: Callable[[str], Framing] = lambda name: CENTRE_CROP  # of a user's own photographs
+    published_framing: Callable[[str], Framing] = lambda name: IMAGENET_CROP  # in its own evaluation on ImageNet
+    file_stem: Callable[[str, int], str] | None = None  # in MODEL.WEIGHTS_DIR, by name and class count
+    is_users_code: bool = False
 
 
 @dataclass(frozen=True)
 class MemberSpec:
-    provider: str
+    provider: Provider
     name: str
     family: str  # of the data set, whose zoo a RobustBench name is from
     checkpoint: Path | None
@@ -30,21 +51,96 @@ class MemberSpec:
 
     @property
     def title(self) -> str:
-        return f"{self.provider}:{self.name}"
+        return f"{self.provider.prefix}:{self.name}"
 
-    def size_and_framing(self) -> tuple[int, Framing]:
-        """The size of the training images, where the name alone tells, and how photographs are brought to it."""
-        if self.provider == "hf":
-            return huggingface.size_and_framing(self.name)
-        if self.provider in ("torchvision", "timm"):
-            return (hubs.timm_side if self.provider == "timm" else hubs.torchvision_side)(self.name), CENTRE_CROP
-        return {"cifar": 32, "demo": Demo.side, "domainnet": 224}.get(self.provider, 0), CENTRE_CROP
 
-    def published_framing(self) -> Framing:
-        """That of its own evaluation on ImageNet, or else the usual one."""
-        if self.provider in ("torchvision", "timm"):
-            return (hubs.timm_framing if self.provider == "timm" else hubs.torchvision_framing)(self.name)
-        return self.size_and_framing()[1] if self.provider == "hf" else IMAGENET_CROP
+def _with_checkpoint(member: Member, checkpoint: Path | None) -> Member:
+    if checkpoint:
+        load_weights(member.network, checkpoint)
+        member.published = False
+    return member
+
+
+def _own_member(spec: MemberSpec, needs: Needs) -> Member:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # so that even weights left at random are the same in each run
+            network = import_object(spec.name)()
+    except Exception as error:  # the user's own code
+        raise UserError(f"{spec.title} failed: {type(error).__name__}: {first_line(error)}") from error
+    if not isinstance(network, nn.Module):
+        raise UserError(f"{spec.title} must return a torch.nn.Module, not {type(network).__name__}.")
+    return _with_checkpoint(Member(network), spec.checkpoint)
+
+
+def _importable(name: str, family: str) -> str:
+    import_object(name)
+    return name
+
+
+def _cifar_member(spec: MemberSpec, needs: Needs) -> Member:
+    classes = needs.classes or 10
+    in_folder = needs.weights_dir and needs.weights_dir / f"{cifar.file_stem(spec.name, classes)}.pt"
+    return cifar.cifar_member(spec.name, classes, needs.cache / "cifar", spec.checkpoint or in_folder)
+
+
+_ENTRIES = [
+    Provider(
+        "cifar",
+        cifar.PUBLISHED,
+        lambda name, family: choose("cifar model", name, cifar.PUBLISHED),
+        _cifar_member,
+        side=lambda name: 32,
+        file_stem=cifar.file_stem,
+    ),
+    Provider(
+        "robustbench",
+        ["NAME"],
+        zoo.zoo_name,
+        lambda spec, needs: _with_checkpoint(zoo.zoo_member(spec.name, spec.family, needs.cache), spec.checkpoint),
+    ),
+    Provider(
+        "torchvision",
+        ["NAME:WEIGHTS"],
+        lambda name, family: hubs.torchvision_name(name),
+        lambda spec, needs: hubs.torchvision_member(spec.name, needs.classes, spec.checkpoint),
+        side=hubs.torchvision_side,
+        published_framing=hubs.torchvision_framing,
+    ),
+    Provider(
+        "timm",
+        ["NAME"],
+        lambda name, family: choose("timm model", name, hubs.timm_names()),
+        lambda spec, needs: hubs.timm_member(spec.name, needs.classes, spec.checkpoint),
+        side=hubs.timm_side,
+        published_framing=hubs.timm_framing,
+    ),
+    Provider(
+        "hf",
+        ["NAME"],
+        lambda name, family: name,
+        lambda spec, needs: huggingface.hf_member(spec.name, needs.classes, spec.checkpoint),
+        side=lambda name: huggingface.size_and_framing(name)[0],
+        framing=lambda name: huggingface.size_and_framing(name)[1],
+        published_framing=lambda name: huggingface.size_and_framing(name)[1],
+    ),
+    Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
+    Provider(
+        "demo",
+        demo.LAYERS,
+        lambda name, family: choose("demo model", name, demo.LAYERS),
+        lambda spec, needs: demo.demo_member(spec.name, needs.cache / "demo", spec.checkpoint),
+        side=lambda name: Demo.side,
+    ),
+    Provider(
+        "domainnet",
+        ["DOMAIN"],
+        lambda name, family: choose("domainnet model", name, domainnet.NAMES),
+        lambda spec, needs: domainnet.domainnet_member(spec.name, needs.cache / "domainnet126", spec.checkpoint),
+        side=lambda name: 224,
+    ),
+]
+PROVIDERS = {provider.prefix: provider for provider in _ENTRIES}
 
 
 def _with_provider(bare: str, family: str, tag: str) -> str:
@@ -62,73 +158,19 @@ def _with_provider(bare: str, family: str, tag: str) -> str:
     return meanings[choose("model", bare, meanings)]
 
 
-def _model_names(provider: str, family: str) -> Iterable[str]:
-    if provider == "robustbench":
-        if not zoo.zoo(family):
-            raise UserError("A robustbench: member needs CIFAR-10-C, CIFAR-100-C or ImageNet-C; each has its own zoo.")
-        return zoo.zoo(family)
-    if provider == "timm":
-        return hubs.timm_names()
-    return {"cifar": list(cifar.PUBLISHED), "demo": list(demo.LAYERS), "domainnet": domainnet.NAMES}[provider]
-
-
 def parse_member(item: str | dict[str, Any], family: str, tag: str = "IMAGENET1K_V1") -> MemberSpec:
     """Checks the name, and loads nothing. `tag` names the weights of a bare torchvision name."""
     fields: dict[str, Any] = item if isinstance(item, dict) else {"ARCH": item}
     text = fields["ARCH"] if ":" in fields["ARCH"] else _with_provider(fields["ARCH"], family, tag)
     typed, _, name = text.partition(":")
-    provider = choose("kind of member", typed, PROVIDERS)
-    if provider == "torchvision":
-        name = hubs.torchvision_name(name)
-    elif provider == "python":
-        import_object(name)
-    elif provider != "hf":
-        name = choose(f"{provider} model", name, _model_names(provider, family))
+    provider = PROVIDERS[choose("kind of member", typed, PROVIDERS)]
     checkpoint = user_path(fields["CHECKPOINT"]) if fields.get("CHECKPOINT") else None
     normalisation = (fields["MEAN"], fields["STD"]) if "MEAN" in fields else None
-    return MemberSpec(provider, name, family, checkpoint, normalisation)
+    return MemberSpec(provider, provider.standard_name(name, family), family, checkpoint, normalisation)
 
 
-def _own_network(spec: MemberSpec) -> nn.Module:
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)  # so that even weights left at random are the same in each run
-            network = import_object(spec.name)()
-    except Exception as error:  # the user's own code
-        raise UserError(f"{spec.title} failed: {type(error).__name__}: {first_line(error)}") from error
-    if not isinstance(network, nn.Module):
-        raise UserError(f"{spec.title} must return a torch.nn.Module, not {type(network).__name__}.")
-    return network
-
-
-def _build(spec: MemberSpec, classes: int, cache: Path, weights_dir: Path | None = None) -> Member:
-    if spec.provider == "cifar":
-        classes, checkpoint = classes or 10, spec.checkpoint
-        if weights_dir and not checkpoint:
-            checkpoint = weights_dir / f"{cifar.file_stem(spec.name, classes)}.pt"
-        return cifar.cifar_member(spec.name, classes, cache / "cifar", checkpoint)
-    if spec.provider == "demo":
-        return demo.demo_member(spec.name, cache / "demo", spec.checkpoint)
-    if spec.provider == "domainnet":
-        return domainnet.domainnet_member(spec.name, cache / "domainnet126", spec.checkpoint)
-    if spec.provider == "torchvision":
-        return hubs.torchvision_member(spec.name, classes, spec.checkpoint)
-    if spec.provider == "timm":
-        return hubs.timm_member(spec.name, classes, spec.checkpoint)
-    if spec.provider == "hf":
-        return huggingface.hf_member(spec.name, classes, spec.checkpoint)
-    member = (
-        zoo.zoo_member(spec.name, spec.family, cache) if spec.provider == "robustbench" else Member(_own_network(spec))
-    )
-    if spec.checkpoint:
-        load_weights(member.network, spec.checkpoint)
-        member.published = False
-    return member
-
-
-def load_member(spec: MemberSpec, classes: int, cache: Path, weights_dir: Path | None = None) -> Member:
-    """`classes` is 0 where the data does not tell. Downloads go to `cache`; `weights_dir` replaces `cifar:` ones."""
-    member = _build(spec, classes, cache, weights_dir)
+def load_member(spec: MemberSpec, needs: Needs) -> Member:
+    member = spec.provider.build(spec, needs)
     member.name = spec.title
     if spec.normalisation:
         member.set_normalisation(*spec.normalisation)

@@ -9,7 +9,7 @@ from torchvision.models import ResNet50_Weights
 
 from tta_plugins.data.downloads import DEMO_HINT, Remote, download
 from tta_plugins.data.registry import DATASETS
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, choose, first_line
 from tta_plugins.models.checkpoints import harmless_extras, read_weights
 from tta_plugins.models.hubs import fetch_torchvision
 from tta_plugins.models.member import Member
@@ -34,6 +34,12 @@ def zoo(family: str) -> dict[str, Any]:
         return {}
     enums = robustbench("model_zoo.enums")
     return robustbench("model_zoo").model_dicts[enums.BenchmarkDataset(family)][enums.ThreatModel.corruptions]
+
+
+def zoo_name(typed: str, family: str) -> str:
+    if not zoo(family):
+        raise UserError("A robustbench: member needs CIFAR-10-C, CIFAR-100-C or ImageNet-C; each has its own zoo.")
+    return choose("robustbench model", typed, zoo(family))
 
 
 def _bare(key: str) -> str:

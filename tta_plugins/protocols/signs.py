@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-SOURCE_EVERY = 12  # the unadapted members see one image in this many, which keeps their cost under a tenth
 LEAST_TO_JUDGE = 32
 
 
@@ -54,10 +53,3 @@ def signs(
         "kappa": kappa(members) if len(predicted) else None,
         "collapsed": has_collapsed(predicted, classes),
     }
-
-
-def collapse_warning(predicted: np.ndarray) -> str:
-    return (
-        f"The predictions have collapsed, mostly onto class {np.bincount(predicted).argmax()}. Unless the images "
-        "really are of so few classes, do not trust them."
-    )

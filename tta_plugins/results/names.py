@@ -2,16 +2,9 @@
 
 import zlib
 
+from tta_plugins.built_in import TITLES
 from tta_plugins.results.comparison import Row
 
-_TITLES = {
-    "source": "Source", "norm": "Norm", "tent": "Tent", "clesp_plus": "CLESP+", "clesp": "CLESP", "eata": "EATA",
-    "cotta": "CoTTA", "roid": "ROID", "sar": "SAR", "deyo": "DeYO", "rotta": "RoTTA", "norm_alpha": "Norm-alpha",
-    "clesp_bn": "CLESP-BN", "coca": "COCA", "cmf": "CMF", "lame": "LAME", "norm_ema": "Norm-EMA", "eta": "ETA",
-    "rdumb": "RDumb", "rpl": "RPL", "pl": "PL", "memo": "MEMO", "adacontrast": "AdaContrast", "santa": "SANTA",
-    "rmt": "RMT", "neo": "NEO", "neo_cont": "NEO-Continual", "zerosiam": "ZeroSiam", "spa": "SPA", "foa": "FOA",
-    "iel": "IEL", "clesp_offline": "CLESP (offline)",
-}  # fmt: skip
 _COLOURS = """
     #555555 #0072b2 #e69f00 #d62728 #9467bd #009e73 #8c564b #56b4e9 #bcbd22 #e377c2 #17becf #393b79 #ce6dbd #637939
     #ff7f0e #7b4173 #6b6ecf #74c476 #006d2c #bd9e39 #e7969c #969696 #843c39 #9edae5 #084594 #b5cf6b #8ca252 #fd8d3c
@@ -28,14 +21,14 @@ _SHORT = {
 def proper_name(row: Row) -> str:
     """A name of the user's own is kept as it is."""
     name: str = row.records[0]["name"]
-    return _TITLES.get(name, name) + row.name.removeprefix(name)
+    return TITLES.get(name, name) + row.name.removeprefix(name)
 
 
 def colour_of(row: Row) -> str:
     """It depends on the name alone, so it is the same in every report."""
     name, colours = row.records[0]["name"], _COLOURS.split()
-    if name in _TITLES:
-        return colours[list(_TITLES).index(name)]
+    if name in TITLES:
+        return colours[list(TITLES).index(name)]
     return f"#{zlib.crc32(name.encode(errors='replace')) & 0xBFBFBF:06x}"  # dark enough for white paper
 
 

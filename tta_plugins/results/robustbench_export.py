@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from tta_plugins.catalogue import CLEAN, CORRUPTIONS
+from tta_plugins.compat.records import forward_passes
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError
 from tta_plugins.results.record import Record, caveat
@@ -17,13 +18,10 @@ from tta_plugins.utils.files import write_json, write_text
 
 Accuracies = dict[tuple[str, int], float]  # fractions, by corruption and severity
 CELLS = [(name, severity) for name in CORRUPTIONS for severity in range(1, 6)]
-# For records from before methods stated their passes, under the default settings.
-_UNRECORDED_PASSES = dict.fromkeys(("source", "norm", "tent", "eata", "rpl", "pl", "clesp"), 1)
-_UNRECORDED_PASSES |= {"clesp_plus": 4, "cotta": 34, "sar": 2, "roid": 2, "deyo": 2, "rotta": 3, "memo": 33}
 
 
 def _forward_passes(record: Record) -> int | None:
-    each = record["passes"]["forward"] if "passes" in record else _UNRECORDED_PASSES.get(record["method"])
+    each = forward_passes(record)
     return None if each is None else math.ceil(each * len(record["members"]))
 
 

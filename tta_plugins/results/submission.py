@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from tta_plugins.compat.records import upgraded_entry
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.results import record, tracks
 from tta_plugins.results.audit import run as audit
@@ -145,7 +146,7 @@ def _checked_entry(entry: dict[str, Any], runs: list[Run]) -> None:
     if not entry["name"].startswith(rows[0].records[0]["name"]):
         raise UserError(f"the entry {entry['name']!r} holds runs of {rows[0].records[0]['name']!r}")
     for name, value in recomputed.items():
-        stated = ({"note": value, "tuning": ""} | entry)[name]  # the first release wrote neither
+        stated = upgraded_entry(entry, recomputed["note"])[name]
         if not audit.same(stated, value):
             raise UserError(f"the manifest's '{name}' for {entry['name']!r} is {stated!r}, but the runs give {value!r}")
 

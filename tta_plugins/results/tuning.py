@@ -9,7 +9,6 @@ from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError
 
 Tuning = dict[str, Any]
-SHAPE = {"trials": int, "rule": str, "data": str, "values": dict, "changed": list, "on_test_data": bool}
 _RULES = {"error": "error, with labels", "kappa": "kappa, without labels", "spread": "spread, without labels"}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from tta_plugins.compat.states import format_1_stages, upgraded_totals
 from tta_plugins.data.batches import Samples
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import save
@@ -22,7 +23,17 @@ from tta_plugins.protocols.streams import Stage
 from tta_plugins.run.provenance import TO_RERUN
 
 FORMAT = 2
-_TOTALS = ("seconds", "revisions", "streamed", "forwarded", "peak_memory_mb", "warnings", "epochs", "kept_state")
+_TOTALS = (
+    "seconds",
+    "revisions",
+    "streamed",
+    "forwarded",
+    "backpropagated",
+    "peak_memory_mb",
+    "warnings",
+    "epochs",
+    "kept_state",
+)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -46,6 +57,7 @@ class Checkpoint:
     revisions: list[int] = field(default_factory=list)  # of the method, on the work so far
     streamed: int = 0  # images given to the method
     forwarded: int = 0  # images that it put through a member
+    backpropagated: int = 0  # those of them with a gradient
     peak_memory_mb: float = 0.0
     warnings: list[str] = field(default_factory=list)
     epochs: list[dict[str, Any]] = field(default_factory=list)  # of the offline stage under way
@@ -93,21 +105,12 @@ class Checkpoint:
         self.path.unlink(missing_ok=True)
         shutil.rmtree(self.path.with_suffix(""), ignore_errors=True)
 
-    def _take_format_1(self, saved: dict[str, Any]) -> list[str]:
-        """It held everything in one file. Returns the fingerprints of the inputs that it has used."""
-        progress = saved["progress"]
-        for predicted in progress["predicted"]:
-            domains = [progress["domains"][number] for number in predicted["domain"].unique().tolist()]
-            unknown = torch.full(predicted["domain"].shape, torch.nan)
-            self.stages.append({"domains": domains, "predicted": predicted | {"confidence": unknown}})
-        self.revisions = [1]
-        return progress["inputs"][: 1 + self.stages_done + bool(progress["epochs"])]
-
-    def _take_stages(self, saved: dict[str, Any]) -> list[str]:
-        self.stages = [_read(self._stage_path(number)) for number in range(saved["stages"])]
-        self.stages_saved = self.stages_done
+    def _read_stages(self, saved: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
+        """Also the fingerprints of the inputs that it has used."""
+        stages = [_read(self._stage_path(number)) for number in range(saved["stages"])]
+        self.stages_saved = len(stages)
         shared, *under_way = saved["inputs"]
-        return [shared, *(stage["inputs"] for stage in self.stages), *under_way]
+        return stages, [shared, *(stage["inputs"] for stage in stages), *under_way]
 
     @classmethod
     def resume(cls, path: Path, inputs: dict[int, list[str]], method: nn.Module) -> "Checkpoint":
@@ -118,12 +121,14 @@ class Checkpoint:
         saved = _read(path)
         if saved["format"] > FORMAT:
             raise UserError(f"{path} was written by a newer release of tta_plugins.")
-        used = checkpoint._take_format_1(saved) if saved["format"] == 1 else checkpoint._take_stages(saved)
+        checkpoint.stages, used = format_1_stages(saved) if saved["format"] == 1 else checkpoint._read_stages(saved)
         if used != inputs[saved["format"]][: len(used)]:  # an image that is still to come may have been mended
             raise UserError(
                 f"{path.parent} holds an unfinished run on other weights or images, or other code. {TO_RERUN}"
             )
-        vars(checkpoint).update({name: value for name, value in saved["progress"].items() if name in _TOTALS})
+        vars(checkpoint).update(
+            {name: value for name, value in upgraded_totals(saved["progress"]).items() if name in _TOTALS}
+        )
         checkpoint.domains = [domain for stage in checkpoint.stages for domain in stage["domains"]]
         if saved["method"]:
             method.load_state_dict(saved["method"])

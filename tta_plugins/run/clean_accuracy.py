@@ -23,12 +23,12 @@ def clean_accuracies(inputs: Inputs) -> Grid:
         raise UserError("--check needs clean images in class folders.")
     samples = Samples.of(images, choose_images(images.labels, inputs.stream, inputs.classes))
     grid = Grid(f"Clean accuracy in %, on {len(samples):,} images", ["member", "measured", "published", "weights"], [])
-    for member in inputs.members:
+    for spec, member in zip(inputs.specs, inputs.members, strict=True):
         accuracy, published = _accuracy(member, inputs, samples), member.published_accuracy
         weights = "published" if member.published else "other"
         grid.rows.append([member.name, f"{accuracy:.2f}", f"{published:.2f}" if published else "-", weights])
         if published and accuracy < published - 5 - 100 / len(samples) ** 0.5:
             grid.notes.append(f"{member.name} is far below its published figure. Check its weights, MEAN and STD.")
-        elif member.name.startswith("python:") and not member.mean.any():
+        elif spec.provider.is_users_code and not member.mean.any():
             grid.notes.append(f"{member.name} gets images in [0, 1]. If it was trained otherwise, set MEAN and STD.")
     return grid

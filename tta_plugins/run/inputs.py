@@ -13,7 +13,7 @@ from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.data.listing import describe_passed_over, is_hidden
 from tta_plugins.errors import UserError
 from tta_plugins.models.member import Member
-from tta_plugins.models.providers import MemberSpec, load_member, parse_member
+from tta_plugins.models.providers import MemberSpec, Needs, load_member, parse_member
 from tta_plugins.protocols import streams
 from tta_plugins.protocols.ordering import order_stage
 from tta_plugins.protocols.splits import split_by_class
@@ -30,7 +30,7 @@ class Inputs:
         self.device = torch.device("cpu") if only_to_check else device.prepare(cfg)
         # Names are checked before any long download.
         self.specs = [parse_member(item, config.dataset.family, cfg.MODEL.WEIGHTS) for item in config.member_items()]
-        request = plan.request_of(config, max(spec.size_and_framing()[0] for spec in self.specs), self._framing())
+        request = plan.request_of(config, max(spec.provider.side(spec.name) for spec in self.specs), self._framing())
         self.stream, self.names = plan.stream_of(config), config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
         self.dataset = config.dataset(request)
@@ -46,7 +46,7 @@ class Inputs:
     def _framing(self) -> Framing:
         """Members that frame photographs differently all get the usual crop, as they share one stream."""
         natural = self.config.dataset.natural_framing
-        framings = [spec.published_framing() if natural else spec.size_and_framing()[1] for spec in self.specs]
+        framings = [(s.provider.published_framing if natural else s.provider.framing)(s.name) for s in self.specs]
         return framings[0] if len(set(framings)) == 1 else IMAGENET_CROP if natural else CENTRE_CROP
 
     def _account_for_files(self) -> list[str]:
@@ -74,7 +74,8 @@ class Inputs:
     def _load(self, spec: MemberSpec) -> Member:
         weights_dir = user_path(self.cfg.MODEL.WEIGHTS_DIR) if self.cfg.MODEL.WEIGHTS_DIR else None
         classes = 0 if self.dataset.class_mask else self.dataset.classes
-        return load_member(spec, classes, user_path(self.cfg.CKPT_DIR), weights_dir).to(self.device)
+        needs = Needs(classes, user_path(self.cfg.CKPT_DIR), weights_dir, lambda: self.dataset.class_names)
+        return load_member(spec, needs).to(self.device)
 
     def _mask(self, member: Member, outputs: int) -> int:
         """Returns its class count. A member that has only the data set's classes needs no mask."""
@@ -87,13 +88,13 @@ class Inputs:
     def _try_members(self) -> int:
         """Run each member on the stream's first image, and return the class count that they all must have."""
         first, classes = self.samples(self.stages[0].domains), self.dataset.classes
-        image = torch.tensor(first.sources[first.domains[0]][first.indices[0]], device=self.device)
+        image = torch.tensor(first.sources[first.domains[0]][first.indices[0]].copy(), device=self.device)
         probe = image.permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
         self.image_shape = list(probe.shape[2:])
         counts = [self._mask(member, self._size_images_for(member, probe)) for member in self.members]
         if len({*counts, classes or counts[0]}) > 1:
             listed = ", ".join(f"{member.name} has {n}" for member, n in zip(self.members, counts, strict=True))
-            hint = "" if self.config.dataset.classes else " List them all in CORRUPTION.CLASSES."
+            hint = "" if self.dataset.corruptions else " List them all in CORRUPTION.CLASSES."
             in_data = f" The data has {classes}.{hint}" if classes else ""
             raise UserError(f"The class counts differ: {listed}.{in_data}")
         if self.cfg.SPEED.CHANNELS_LAST in ("always", self.device.type):

@@ -15,7 +15,6 @@ from tta_plugins.protocols.stopping import LABELLED_RULES, Rule, decide, evidenc
 from tta_plugins.protocols.streams import Stage
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
-from tta_plugins.run.health import add_health
 from tta_plugins.run.online import OnlineLoop
 
 log = logging.getLogger(__name__)
@@ -90,8 +89,9 @@ def run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, samples: S
         },
         "epochs": checkpoint.epochs,
     }
-    columns = loop.evaluate(splits["evaluation"]).columns()
+    monitor = loop.new_monitor(splits["evaluation"], source_every=1)
+    columns = loop.evaluate(splits["evaluation"], monitor=monitor).columns()
     columns |= {stored: unadapted[name] for stored, name in OF_SOURCE.items()}
     checkpoint.add_stage(stage, splits["evaluation"], columns, loop.combine, extras)
-    add_health(checkpoint.domains[-1:], loop, splits["evaluation"], columns)
+    loop.add_health(checkpoint.domains[-1:], monitor, splits["evaluation"])
     return splits["tuning"]

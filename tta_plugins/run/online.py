@@ -1,38 +1,42 @@
 """The online loop, and scoring without learning. The offline protocol is made of the same two."""
 
 import time
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 
+import torch
+from torch import Tensor
 from tqdm import tqdm
 
+from tta_plugins.catalogue import domain_title
+from tta_plugins.config.building import build_schedule
 from tta_plugins.data.batches import LabelledBatches, Samples
-from tta_plugins.methods.parts.norm_layers import SMALL_BATCH, count_adapting
+from tta_plugins.methods.parts.norm_layers import count_adapting
 from tta_plugins.methods.source import Source
 from tta_plugins.methods.wrappers.per_member import PerMember
 from tta_plugins.methods.wrappers.schedule import Schedule
+from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member
+from tta_plugins.protocols.monitor import SOURCE_EVERY, Monitor
 from tta_plugins.protocols.scoring import Scorer
 from tta_plugins.run import device
-from tta_plugins.run.building import build_schedule
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.utils import console
 
 
 class PassCounter:
-    """Counts the images that go through the members, and through any copies that are made of them."""
+    """Counts the images that go through the members and through any copies of them, and those with a gradient."""
 
-    def __init__(self, members: Iterable[Member]) -> None:
-        self.images = 0
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.images = torch.zeros(2, dtype=torch.long, device=members[0].mean.device)  # there, a graph counts too
 
-        def count(member: object, inputs: tuple[Any, ...]) -> None:  # a function, so that a copy shares it
-            self.images += len(inputs[0])
+        def count(member: object, inputs: object, logits: Tensor) -> None:  # a function, so that a copy shares it
+            self.images[: 1 + logits.requires_grad] += len(logits)
 
         for member in members:
-            member.register_forward_pre_hook(count)
+            member.register_forward_hook(count)
 
 
 class OnlineLoop:
@@ -45,10 +49,8 @@ class OnlineLoop:
         self.unadapted = Schedule(copies, mixed_precision=cfg.MIXED_PRECISION and cfg.SETTING != "offline")
         device.seed_all(cfg.RNG_SEED)
         self.counter = PassCounter(inputs.members)  # before a method makes its copies
-        self.schedule = build_schedule(inputs.config, inputs.members, inputs.classes, self._source_batches(together))
-        if together < SMALL_BATCH and self.schedule.needs_batches:
-            message = f"Batch statistics of {together} image(s) are poor. At batch 1, set TEST.WINDOW_LENGTH."
-            warnings.warn(message, stacklevel=1)
+        given = {"source": self._source_batches(together), "num_classes": inputs.classes}
+        self.schedule = build_schedule(inputs.config, inputs.members, given)
         self.bar: tqdm | None = None
 
     def _source_batches(self, size: int) -> Iterable[Any]:
@@ -68,6 +70,8 @@ class OnlineLoop:
     def describe_members(self) -> list[str]:
         counts = [(member.name, *count_adapting(member)) for member in self.inputs.members]
         lines = [f"{name}: {adapting} of {layers} norm layers adapt." for name, adapting, layers in counts]
+        if (rate := self.cfg.OPTIM.VIT_LR) and (named := [m.name for m in self.inputs.members if is_transformer(m)]):
+            lines.append(f"Transformers learn at OPTIM.VIT_LR {rate:g}, not at OPTIM.LR: {', '.join(named)}.")
         derived = [getattr(inner, "worked_out", "") for inner in self.schedule.method.members]
         return lines + [f"{name}: {text}" for name, text in zip(self.member_names, derived, strict=False) if text]
 
@@ -75,26 +79,47 @@ class OnlineLoop:
         self.bar = console.progress(total, initial=done, unit="image", smoothing=0)
         return self.bar
 
-    def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str) -> Scorer:
+    def new_monitor(self, samples: Samples, source_every: int = SOURCE_EVERY) -> Monitor:
+        return Monitor(len(samples), len(self.inputs.members), self.combine, source_every)
+
+    def _watch(self, monitor: Monitor | None, images: Tensor, logits: Tensor) -> None:
+        if monitor:
+            monitor.add(images, logits)
+            monitor.compare_with(self.unadapted.predict, least=max(self.evaluation_batch, 2))
+
+    def add_health(self, domains: list[dict[str, Any]], monitor: Monitor, samples: Samples) -> None:
+        """`domains` are the stage's entries in the record."""
+        monitor.compare_with(self.unadapted.predict)
+        for number, domain in enumerate(domains):
+            domain["health"] = monitor.signs(samples.domains == number)
+            if domain["health"]["collapsed"]:
+                monitor.warn_of_collapse(domain_title(domain["name"], domain["severity"]), samples.domains == number)
+
+    def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Scorer:
         """The one online loop. The method gets the images; the labels go to the scorer."""
         scorer = Scorer(samples.labels, self.combine)
         for images in self.inputs.batches(samples, self.cfg.TEST.BATCH_SIZE):
+            self.counter.images.zero_()
             start = time.perf_counter()
-            self.counter.images = 0
             logits = self.schedule(images)  # it checks its logits, so the device has finished when it returns
             checkpoint.seconds += time.perf_counter() - start
-            checkpoint.forwarded += self.counter.images
+            forwarded, backpropagated = self.counter.images.tolist()
+            checkpoint.forwarded += forwarded
+            checkpoint.backpropagated += backpropagated
             checkpoint.streamed += len(images)
             scorer.add(logits)
+            self._watch(monitor, images, logits)
             if self.bar is not None:
                 self.bar.set_description_str(f"{title} {scorer.running_error()}", refresh=False)
                 self.bar.update(len(images))
         checkpoint.peak_memory_mb = max(checkpoint.peak_memory_mb, device.peak_memory_mb(self.inputs.device))
         return scorer
 
-    def evaluate(self, samples: Samples, source: bool = False) -> Scorer:
+    def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
         """Score without learning: the members as they are now, or as they were at the start."""
         scorer = Scorer(samples.labels, self.combine)
         for images in self.inputs.batches(samples, self.evaluation_batch):
-            scorer.add((self.unadapted if source else self.schedule).predict(images))
+            logits = (self.unadapted if source else self.schedule).predict(images)
+            scorer.add(logits)
+            self._watch(monitor, images, logits)
         return scorer

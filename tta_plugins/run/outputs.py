@@ -12,16 +12,16 @@ import torch
 import yaml
 
 from tta_plugins import __version__
+from tta_plugins.built_in import run_name
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import FileImages
-from tta_plugins.methods.parts.standalone import CALIBRATION_IMAGES
+from tta_plugins.methods.parts.exporting import CALIBRATION_IMAGES
 from tta_plugins.models.checkpoints import save
-from tta_plugins.models.cifar import file_stem
 from tta_plugins.models.member import Member
 from tta_plugins.protocols import predictions
 from tta_plugins.results import record, tuning
-from tta_plugins.run import device, naming
+from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.online import OnlineLoop
 from tta_plugins.utils.files import replacing, spreadsheet_text, write_json, write_text
@@ -31,12 +31,11 @@ def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     """Write the adapted weights with the stream's statistics, and `members.yaml`, whose lines load them back."""
     inputs, items = loop.inputs, []
     drawn = adapted_on.take(np.random.RandomState(0).permutation(len(adapted_on))[:CALIBRATION_IMAGES])
-    networks = loop.schedule.method.standalone(torch.cat(list(inputs.batches(drawn, CALIBRATION_IMAGES))))
+    networks = loop.schedule.method.exported_networks(torch.cat(list(inputs.batches(drawn, CALIBRATION_IMAGES))))
     adapted = [next(module for module in network.modules() if isinstance(module, Member)) for network in networks]
     for number, (spec, member) in enumerate(zip(inputs.specs, adapted, strict=True)):
-        # The names that MODEL.WEIGHTS_DIR looks for.
-        by_name = spec.provider == "cifar" and loop.member_names.count(spec.title) == 1
-        path = folder / f"{file_stem(spec.name, inputs.classes) if by_name else f'member{number}'}.pt"
+        stem = spec.provider.file_stem if loop.member_names.count(spec.title) == 1 else None
+        path = folder / f"{stem(spec.name, inputs.classes) if stem else f'member{number}'}.pt"
         save({name: value.cpu().contiguous() for name, value in member.network.state_dict().items()}, path)
         normalisation = dict(zip(("MEAN", "STD"), spec.normalisation, strict=True)) if spec.normalisation else {}
         items.append({"ARCH": spec.title, "CHECKPOINT": str(path)} | normalisation)
@@ -67,14 +66,6 @@ def _write_csv(path: Path, dataset: Dataset, checkpoint: Checkpoint, combine: st
     write_text(path, text.getvalue())
 
 
-def _passes(loop: OnlineLoop, checkpoint: Checkpoint) -> dict[str, float | None]:
-    """Per member and batch. Where the method states none, the forward passes are as counted."""
-    stated, steps = loop.schedule.method.passes, loop.cfg.OPTIM.STEPS
-    if isinstance(stated, tuple):  # a plugin may have an option of that name
-        return {"forward": stated[0] * steps, "backward": stated[1] * steps}
-    return {"forward": checkpoint.forwarded / max(checkpoint.streamed, 1) / len(loop.member_names), "backward": None}
-
-
 def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoint) -> None:
     inputs, cfg = loop.inputs, loop.cfg
     with replacing(folder / record.PREDICTIONS) as scratch:
@@ -82,11 +73,12 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
     if not inputs.dataset.corruptions:  # the user's own images
         _write_csv(folder / "predictions.csv", inputs.dataset, checkpoint, loop.combine)
     trained = [parameter for parameter in loop.schedule.parameters() if parameter.requires_grad]
+    member_images = max(checkpoint.streamed, 1) * len(inputs.members)
     names = ("torch", "torchvision", "robustbench", "numpy", "timm", "transformers", "pillow")
     libraries = {name: found.version for name in names for found in distributions(name=name)}
     content = {
         "format": record.FORMAT,
-        "name": record.run_name(inputs.config.values),
+        "name": run_name(inputs.config.values),
         "method": cfg.MODEL.ADAPTATION,
         "revision": inputs.config.method.revision,
         "earlier_revisions": sorted(set(checkpoint.revisions) - {inputs.config.method.revision}),
@@ -102,12 +94,14 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         "tf32": device.tf32_in_use(inputs.device),
         "peak_memory_mb": checkpoint.peak_memory_mb,
         "trained_parameters": sum(parameter.numel() for parameter in trained),
-        "passes": _passes(loop, checkpoint),
+        "passes": {
+            "forward": checkpoint.forwarded / member_images,
+            "backward": checkpoint.backpropagated / member_images,
+        },
         "used_source_data": inputs.source is not None,
         "used_source_labels": inputs.source is not None and inputs.config.method.needs_source_labels,
         "labels_used": sum(domain.get("labels_used", 0) for domain in checkpoint.domains),
         "versions": {"tta_plugins": __version__, "python": platform.python_version()} | libraries,
-        "hyperparameters": naming.hyperparameters(inputs.config),
         "warnings": checkpoint.warnings,
         **described,
         "domains": checkpoint.domains,

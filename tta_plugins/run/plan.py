@@ -2,12 +2,12 @@
 
 from yacs.config import CfgNode
 
+from tta_plugins.built_in import run_name
 from tta_plugins.catalogue import domain_title
 from tta_plugins.config.loading import Config
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.images import CENTRE_CROP, Framing
 from tta_plugins.protocols import streams
-from tta_plugins.results.record import run_name
 from tta_plugins.run import naming
 from tta_plugins.utils.files import user_path
 

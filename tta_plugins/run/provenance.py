@@ -4,13 +4,16 @@ from itertools import chain
 from typing import Any
 
 from tta_plugins.catalogue import CLEAN
+from tta_plugins.compat.states import format_1_inputs
 from tta_plugins.config import registry
 from tta_plugins.config.loading import Config
 from tta_plugins.errors import UserError
+from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member
 from tta_plugins.protocols import streams
 from tta_plugins.results.record import Record, revision_label
 from tta_plugins.run.inputs import Inputs
+from tta_plugins.run.naming import hyperparameters
 from tta_plugins.utils.code_hash import code_hash
 from tta_plugins.utils.files import fingerprint
 
@@ -42,7 +45,7 @@ def _hash_of_pool(inputs: Inputs, domain: Domain) -> str:
 
 
 def _hashes(inputs: Inputs, pools: dict[Domain, str]) -> dict[str, Any]:
-    modules = [spec.name.partition(":")[0] for spec in inputs.specs if spec.provider == "python"]
+    modules = [spec.name.partition(":")[0] for spec in inputs.specs if spec.provider.is_users_code]
     source = inputs.source
     return {
         "images": fingerprint(*pools.values()),
@@ -81,7 +84,9 @@ class Provenance:
             domain: images.signature(len(images) if count == -1 else count) for domain, images in opened.items()
         }
         pools = {domain: _hash_of_pool(inputs, domain) for domain in opened}
+        self.has_transformer = any(map(is_transformer, inputs.members))
         self.described: dict[str, Any] = {
+            "hyperparameters": hyperparameters(inputs.config, self.has_transformer),
             "members": [_describe_member(member) for member in inputs.members],
             "stream": _describe_stream(inputs, signatures),
             "inputs": _hashes(inputs, pools),
@@ -89,7 +94,7 @@ class Provenance:
         weights = fingerprint([member["weights_hash"] for member in self.described["members"]])
         # By checkpoint format: one fingerprint of what every stage depends on, then one of each stage.
         self.of_checkpoint = {
-            1: [weights, *(fingerprint(*chain(*map(signatures.__getitem__, s.domains))) for s in inputs.stages)],
+            1: format_1_inputs(weights, [[signatures[domain] for domain in s.domains] for s in inputs.stages]),
             2: [
                 fingerprint(weights, self.described["inputs"] | {"images": None}),
                 *(fingerprint([pools[domain] for domain in stage.domains]) for stage in inputs.stages),
@@ -100,14 +105,15 @@ class Provenance:
 def _checked(described: dict[str, Any]) -> dict[str, Any]:
     design = described["stream"]["design"]
     weights = [member["weights_hash"] for member in described["members"]]
-    return {"weights": weights, "images or labels": design["data"], "domains": design["corruptions"]} | described.get(
-        "inputs", {}
-    )
+    facts = {"weights": weights, "images or labels": design["data"], "domains": design["corruptions"]}
+    return facts | {"OPTIM.VIT_LR": described["hyperparameters"].get("OPTIM.VIT_LR")} | described.get("inputs", {})
 
 
 def require_current(finished: Record, now: dict[str, Any], folder: object) -> None:
     """Refuse a finished run that had other inputs than those `now` described."""
     present = _checked(now)
+    if not present["OPTIM.VIT_LR"]:  # no member is a transformer
+        del present["OPTIM.VIT_LR"]
     if changed := [name for name, value in _checked(finished).items() if value != present.get(name, value)]:
         raise UserError(
             f"{folder} holds a run of this config on other weights or images, or other code. "

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from tta_plugins.built_in import is_eta, run_name
 from tta_plugins.catalogue import domain_title
 from tta_plugins.config.loading import Config
 from tta_plugins.data.batches import Samples
@@ -16,7 +17,6 @@ from tta_plugins.results.summary import closing_text
 from tta_plugins.run import device, naming, offline, outputs, plan
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.folder import holding, move_aside
-from tta_plugins.run.health import add_health
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.online import OnlineLoop
 from tta_plugins.run.provenance import TO_RERUN, Provenance, doubts, require_current
@@ -44,9 +44,10 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
     else:
         if stage.reset:
             loop.schedule.reset()
-        columns = loop.adapt(samples, checkpoint, stage.title).columns()
+        monitor = loop.new_monitor(samples)
+        columns = loop.adapt(samples, checkpoint, stage.title, monitor).columns()
         checkpoint.add_stage(stage, samples, columns, loop.combine, {})
-        add_health(checkpoint.domains[-len(stage.domains) :], loop, samples, columns)
+        loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)
     if loop.inputs.clean:
         error = predictions.errors(loop.evaluate(loop.inputs.clean).columns(), loop.combine)["error"]
         for domain in checkpoint.domains[-len(stage.domains) :]:
@@ -74,12 +75,12 @@ def _run_stages(loop: OnlineLoop, checkpoint: Checkpoint, folder: Path, warned: 
 
 def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoint, folder: Path) -> None:
     config = loop.inputs.config
-    log.info("%s on %s, in %s", record.run_name(config.values), ", ".join(loop.member_names), folder)
+    log.info("%s on %s, in %s", run_name(config.values), ", ".join(loop.member_names), folder)
     tf32 = " and ".join(device.tf32_in_use(loop.inputs.device))
     log.info("Device: %s%s.", device.describe(loop.inputs.device), f", with TF32 in {tf32}" if tf32 else "")
     for line in (plan.describe(config.cfg), *config.notes, *loop.inputs.notes, *loop.describe_members()):
         log.info("%s", line)
-    if record.is_eta(config.values):
+    if is_eta(config.values):
         log.info("EATA.FISHER_ALPHA is 0, so this is ETA, not EATA.")
     if caveat := record.caveat({"dataset": config.cfg.CORRUPTION.DATASET} | described):
         log.info("%s", caveat)

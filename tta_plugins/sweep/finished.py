@@ -9,6 +9,7 @@ from tta_plugins.results import record
 from tta_plugins.run import provenance
 from tta_plugins.run.folder import holding, move_aside
 from tta_plugins.run.inputs import Inputs
+from tta_plugins.run.naming import hyperparameters
 from tta_plugins.sweep.planning import Job
 from tta_plugins.utils.files import fingerprint
 
@@ -18,19 +19,22 @@ _NAMING_INPUTS = (
 )
 
 
-def _describe(config: Config, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _describe(config: Config, known: dict[str, provenance.Provenance]) -> dict[str, Any]:
     """Runs that differ by seed or by method alone share one loading of their members and images."""
     named = {key: value for key, value in config.values.items() if key.startswith(_NAMING_INPUTS)}
     key = fingerprint(named, config.method.needs_source(config.method_arguments()), config.method.needs_source_labels)
     if key not in known:
         with warnings.catch_warnings(action="ignore"):  # the run has given them
-            known[key] = provenance.Provenance(Inputs(config, only_to_check=True)).described
-    return known[key] | {"inputs": known[key]["inputs"] | {"method's code": provenance.method_code(config)}}
+            known[key] = provenance.Provenance(Inputs(config, only_to_check=True))
+    return known[key].described | {
+        "hyperparameters": hyperparameters(config, known[key].has_transformer),
+        "inputs": known[key].described["inputs"] | {"method's code": provenance.method_code(config)},
+    }
 
 
 def stale(jobs: list[Job]) -> dict[str, str]:
     """Why each finished run that cannot be used cannot, by its folder's name."""
-    known: dict[str, dict[str, Any]] = {}
+    known: dict[str, provenance.Provenance] = {}
     reasons = {}
     for job in jobs:
         if job.finished:

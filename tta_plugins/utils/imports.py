@@ -55,7 +55,10 @@ def has_robustbench() -> bool:
 
 def require_robustbench() -> None:
     if not has_robustbench():
-        raise UserError("CIFAR-C, ImageNet-C and robustbench: members need RobustBench: pip install robustbench==1.1.1")
+        raise UserError(
+            "CIFAR-C, ImageNet-C and robustbench: members need RobustBench: "
+            "pip install robustbench==1.1.1 'huggingface_hub<2'"
+        )
 
 
 def robustbench(submodule: str) -> Any:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.catalogue import REVISIONS
+from tta_plugins.compat.states import upgrade_clesp_plus
 from tta_plugins.errors import UserError
 from tta_plugins.methods.base import EnsembleMethod
+from tta_plugins.methods.clesp_plus.exporting import blended_copies
 from tta_plugins.methods.clesp_plus.memory import RecentMean
 from tta_plugins.methods.clesp_plus.order import Order
 from tta_plugins.methods.clesp_plus.selection import DESPECKLED, RESTORED, SOURCE, Selection
 from tta_plugins.methods.clesp_plus.spectrum import NaturalSpectrum
-from tta_plugins.methods.clesp_plus.standalone import blended_copies
 from tta_plugins.methods.clesp_plus.statistics import Blend, BlendedStatistics, least_share
 from tta_plugins.methods.parts import class_mix, losses, views, voting
 from tta_plugins.methods.parts.augment import per_image_view
@@ -57,8 +57,6 @@ class CLESPPlus(EnsembleMethod):
         "watch_skew": Option("CLESP_PLUS.WATCH_SKEW"),
         "use_prior": Option("CLESP_PLUS.PRIOR"),
     }
-    revision = REVISIONS["clesp_plus"]
-    passes = (3.5, 0.5)
     depends_on_batch = True
     shares: Tensor
     centring: Tensor
@@ -159,7 +157,7 @@ class CLESPPlus(EnsembleMethod):
         teachers = logits if self.teacher == "self" else voting.of_member(logits, voting.elect(logits).teacher)[None]
         probs = teachers.softmax(2)
         if self.balance:
-            mix, share = probs.mean(1), class_mix.batch_share(*logits.shape[1:])
+            mix, share = probs.mean(1), class_mix.batch_rate(*logits.shape[1:])
             histories = self.target_mix.value(class_mix.uniform_like(mix))
             self.target_mix.update(mix, share, histories)
             probs = torch.stack([class_mix.balance(*pair, share) for pair in zip(probs, histories, strict=True)])
@@ -203,7 +201,7 @@ class CLESPPlus(EnsembleMethod):
         return logits + prior
 
     @torch.no_grad()
-    def standalone(self, images: Tensor) -> list[nn.Module]:
+    def exported_networks(self, images: Tensor) -> list[nn.Module]:
         """The best by kappa, on the images as given, of source, norm, and the filtered views' share and centring."""
         members, ordered = self.networks(), bool(self.order.credit > 0) and self.watch_skew
         uncentred = [0.0] * len(members)
@@ -224,11 +222,5 @@ class CLESPPlus(EnsembleMethod):
         self.waiting = list(state)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """From revision 1 come the weights, the optimizer and the waiting images. What it measured starts anew."""
-        if measured := [name for name in state_dict if name.startswith(f"{prefix}lookout.")]:
-            for name in measured:
-                del state_dict[name]
-            for name, value in self._start.items():
-                if not name.startswith(("members.", "optimizer.")):
-                    state_dict.setdefault(prefix + name, value)
+        upgrade_clesp_plus(state_dict, prefix, self._start)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

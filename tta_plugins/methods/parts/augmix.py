@@ -49,6 +49,6 @@ def augmix_views(image: Tensor, count: int) -> Tensor:
     for position in range(3):
         operation = torch.randint(_OPERATIONS, depth.shape, device=image.device)
         chains = _operate(chains, operation.masked_fill(depth <= position, -1))
-    shares = torch.empty(3, count, 1, 1, 1, device=image.device).exponential_()  # Dirichlet(1, 1, 1), once scaled
-    mixed = (chains.unflatten(0, (3, count)) * shares / shares.sum(0)).sum(0)
+    weights = torch.empty(3, count, 1, 1, 1, device=image.device).exponential_()  # Dirichlet(1, 1, 1), once scaled
+    mixed = (chains.unflatten(0, (3, count)) * weights / weights.sum(0)).sum(0)
     return crops.lerp(mixed, uniform(0, 1, count, image).view(-1, 1, 1, 1))

@@ -20,8 +20,8 @@ def frozen_copy(model: Model) -> Model:
 
 
 @torch.no_grad()
-def move_towards(weights: Iterable[Tensor], goals: Iterable[Tensor], share: float) -> None:
-    torch._foreach_lerp_(list(weights), list(goals), share)
+def move_towards(weights: Iterable[Tensor], goals: Iterable[Tensor], rate: float) -> None:
+    torch._foreach_lerp_(list(weights), list(goals), rate)
 
 
 @torch.no_grad()

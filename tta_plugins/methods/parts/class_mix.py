@@ -10,7 +10,7 @@ def uniform_like(probs: Tensor) -> Tensor:
     return torch.full_like(probs, 1 / probs.shape[-1])
 
 
-def batch_share(batch_size: int, classes: int) -> float:
+def batch_rate(batch_size: int, classes: int) -> float:
     """A batch's weight in a running class mix. The mix spans 200 samples, or four per class if that is more."""
     return min(1.0, batch_size / max(200, 4 * classes))
 
@@ -20,10 +20,10 @@ def evenness(mix: Tensor) -> Tensor:
     return -(mix * mix.clamp_min(1e-12).log()).sum(-1) / math.log(mix.shape[-1])
 
 
-def balance(probs: Tensor, history: Tensor, share: float) -> Tensor:
-    """Rescale the classes until each has the same total, over this batch and, weighted 1 - `share`, earlier ones."""
+def balance(probs: Tensor, history: Tensor, rate: float) -> Tensor:
+    """Rescale the classes until each has the same total, over this batch and, weighted 1 - `rate`, earlier ones."""
     for _ in range(3):
-        totals = history.lerp(probs.mean(0), share).clamp_min(1e-12)
+        totals = history.lerp(probs.mean(0), rate).clamp_min(1e-12)
         probs, history = probs / totals, history / totals
         probs, history = probs / probs.sum(1, keepdim=True), history / history.sum()
     return probs

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from tta_plugins.errors import UserError
 from tta_plugins.methods.base import ModelMethod
+from tta_plugins.methods.parts.exporting import ordinary_copy
 from tta_plugins.methods.parts.refusals import require_floats
-from tta_plugins.methods.parts.standalone import ordinary_copy
 from tta_plugins.models.member import Member
 
 

@@ -1,7 +1,7 @@
 """Finding norm layers, and switching the statistics that BatchNorm uses while the model stays in eval mode."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -21,7 +21,6 @@ from tta_plugins.models.anatomy import top_layers
 from tta_plugins.models.member import Member
 
 Statistics = Callable[[BatchNorm, Tensor], Tensor]
-SMALL_BATCH = 8  # the statistics of fewer images are poor
 
 
 def batch_norms(model: nn.Module) -> list[BatchNorm]:
@@ -103,14 +102,19 @@ def tracking_statistics(layer: BatchNorm, features: Tensor) -> Tensor:
     return F.batch_norm(features, *stored(layer), layer.weight, layer.bias, True, rate, layer.eps)
 
 
+def blend(layer: BatchNorm, measured: Iterable[Tensor], share: float) -> tuple[Tensor, Tensor]:
+    """The stored mean and variance, moved by `share` towards the measured ones (Schneider et al., 2020)."""
+    mean, variance = (old.lerp(new.to(old), share) for old, new in zip(stored(layer), measured, strict=True))
+    return mean, variance
+
+
 def blended_statistics(share: float, layer: BatchNorm, features: Tensor) -> Tensor:
-    """The stored statistics, moved by `share` towards the batch's mean and unbiased variance."""
-    mean, variance = stored(layer)
+    """With the batch's unbiased variance, as in Marsden and Döbler's framework."""
     count = values_per_channel(features)
-    if count > 1:
-        batch_mean, batch_variance = moments(features)
-        mean, variance = mean.lerp(batch_mean, share), variance.lerp(batch_variance * count / (count - 1), share)
-    return normalise(layer, features, mean, variance)
+    if count == 1:
+        return normalise(layer, features, *stored(layer))
+    mean, variance = moments(features)
+    return normalise(layer, features, *blend(layer, (mean, variance * count / (count - 1)), share))
 
 
 def _has_own_forward(layer: BatchNorm) -> bool:

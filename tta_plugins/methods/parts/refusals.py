@@ -24,7 +24,6 @@ def require_batch(images: object) -> None:
 
 def kind_of_batch(images: Tensor) -> tuple | None:
     """Batches of one kind pass or fail alike. None stands for values so large that they may overflow."""
-    require_batch(images)
     low, high = (extreme.item() for extreme in images.detach().aminmax())
     if not math.isfinite(high - low):
         raise NonFiniteError("The batch holds NaN or infinite values. Nothing was learned from it.")
@@ -60,3 +59,10 @@ def explain_failure(networks: Iterable[nn.Module], images: Tensor) -> None:
                 ) from error
             raise UserError(f"{name} fails on images of shape {tuple(images.shape)}: {first_line(error)}") from error
         require_logits(name, outputs)
+
+
+def require_answers(logits: Tensor, networks: Iterable[nn.Module], images: Tensor) -> None:
+    if logits.dim() < 2 or logits.shape[-1] < 2:
+        explain_failure(networks, images)
+    if not logits.isfinite().all():
+        raise NonFiniteError("The predictions became NaN or infinite. Check the weights, and try a lower OPTIM.LR.")

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tta_plugins.errors import UserError
-from tta_plugins.methods.base import EnsembleMethod, Method, argument_defaults
+from tta_plugins.methods.base import EnsembleMethod, Method
+from tta_plugins.methods.parts.construction import argument_defaults
 from tta_plugins.methods.wrappers.per_member import PerMember
 from tta_plugins.methods.wrappers.with_views import PerMemberWithViews
 

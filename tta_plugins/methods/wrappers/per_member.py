@@ -1,6 +1,5 @@
 """The fair control for an ensemble method: a single-model method, run on each member separately."""
 
-from collections.abc import Iterable
 from typing import cast
 
 import torch
@@ -11,10 +10,6 @@ from tta_plugins.methods.base import EnsembleMethod, Method
 
 class PerMember(EnsembleMethod):
     """An ensemble whose members are methods."""
-
-    def __init__(self, methods: Iterable[Method]) -> None:
-        super().__init__(methods)
-        self.passes = self.methods[0].passes
 
     @property
     def methods(self) -> list[Method]:
@@ -32,15 +27,22 @@ class PerMember(EnsembleMethod):
     def sees_batch(self) -> bool:
         return any(method.sees_batch() for method in self.methods)
 
-    def standalone(self, images: Tensor) -> list[nn.Module]:
-        return [network for method in self.methods for network in method.standalone(images)]
+    def exported_networks(self, images: Tensor) -> list[nn.Module]:
+        return [network for method in self.methods for network in method.exported_networks(images)]
 
     def replayable(self, batch_size: int) -> bool:
         return all(method.replayable(batch_size) for method in self.methods)
 
+    def answers_after_learning(self, batch_size: int) -> bool:
+        return all(method.answers_after_learning(batch_size) for method in self.methods)
+
     def check(self) -> None:
         for method in self.methods:
             method.check()
+
+    def undo_steps(self) -> None:
+        for method in self.methods:
+            method.undo_steps()
 
     def reset(self) -> None:
         for method in self.methods:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.methods.base import Method
+from tta_plugins.methods.parts.refusals import require_answers
 
 log = logging.getLogger(__name__)
 Capture = Callable[[Callable[[], Tensor]], tuple[Callable[[], None], Tensor]]
@@ -59,12 +60,16 @@ class Replay:
         if self.eager:
             log.info("Running without a CUDA graph: at this batch size, the method's step depends on its data.")
 
+    @torch.enable_grad()
+    def _adapt(self) -> Tensor:
+        return self.method.adapt(self.images).detach()
+
     def _record(self, images: Tensor) -> None:
         state = deepcopy(self.method.state_dict())
         self.images = images.clone()
         try:
             with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
-                self.replay, self.logits = self.capture(lambda: self.method.step(self.images))
+                self.replay, self.logits = self.capture(self._adapt)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
@@ -73,11 +78,13 @@ class Replay:
         finally:
             self.method.load_state_dict(state)  # the warm-up steps learned
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def step(self, images: Tensor) -> Tensor:
         if not self.eager and self.replay is None and len(images) == self.batch_size:
             self._record(images)
         if self.replay is None or images.shape != self.images.shape:
             return self.method.step(images)
         self.images.copy_(images)
         self.replay()
+        self.method.check()
+        require_answers(self.logits, self.method.networks(), images)
         return self.logits.clone()

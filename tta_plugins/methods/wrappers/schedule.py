@@ -1,14 +1,13 @@
 """When a method learns and resets, which is the same question for every method."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.methods.base import EnsembleMethod
-from tta_plugins.methods.parts.guard import require_finite
-from tta_plugins.methods.parts.norm_layers import batch_statistics, statistics_in_use
+from tta_plugins.methods.parts.refusals import require_answers
+from tta_plugins.methods.wrappers.replay import Replay
 
 
 class Schedule(nn.Module):
@@ -26,13 +25,13 @@ class Schedule(nn.Module):
         reset_after: int = 0,
         window: int = 1,
         mixed_precision: bool = False,
+        replay: Replay | None = None,
     ) -> None:
         super().__init__()
-        self.method = method
-        self.step: Callable[[Tensor], Tensor] = method.step
+        self.method, self.replay = method, replay
         self.steps, self.reset_each_batch, self.reset_after = steps, reset_each_batch, reset_after
         self.window, self.mixed_precision = window, mixed_precision
-        self.sees_batch, self.needs_batches = method.sees_batch(), batch_statistics in statistics_in_use(method)
+        self.sees_batch = method.sees_batch()
         self.recent: list[Tensor] = []
         self.arrivals = self.updates = 0
 
@@ -48,15 +47,13 @@ class Schedule(nn.Module):
     def predict(self, images: Tensor) -> Tensor:
         with self._precision(images):
             logits = self.method.predict(images)
-        require_finite(logits)
+        require_answers(logits, self.method.networks(), images)
         return logits
 
     def _learn(self, images: Tensor) -> Tensor:
         for _ in range(self.steps):
             with self._precision(images):
-                logits = self.step(images)
-            self.method.check()
-            require_finite(logits)
+                logits = (self.replay or self.method).step(images)
             self.updates += 1
             if self.reset_after and self.updates % self.reset_after == 0:
                 self.method.reset()
@@ -71,9 +68,10 @@ class Schedule(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if self.reset_each_batch:
-            self.reset()
-            self._learn(images)
-            return self.predict(images)
+            self.method.undo_steps()
+            self.updates = 0
+            logits = self._learn(images)
+            return logits if self.method.answers_after_learning(len(images)) else self.predict(images)
         return self._slide(images) if self.window > 1 else self._learn(images)
 
     def get_extra_state(self) -> Any:

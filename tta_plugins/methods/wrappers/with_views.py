@@ -1,22 +1,14 @@
 """A control for CLESP+: any method, predicting from two filtered views as well."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
-from tta_plugins.methods.base import Method
 from tta_plugins.methods.parts import views, voting
 from tta_plugins.methods.wrappers.per_member import PerMember
 
 
 class PerMemberWithViews(PerMember):
     """Learns from the images as given, exactly as `PerMember` does."""
-
-    def __init__(self, methods: Iterable[Method]) -> None:
-        super().__init__(methods)
-        if isinstance(self.passes, tuple):
-            self.passes = (self.passes[0] + 2, self.passes[1])
 
     @torch.no_grad()
     def _other_views(self, images: Tensor) -> list[Tensor]:
@@ -33,3 +25,6 @@ class PerMemberWithViews(PerMember):
 
     def predict(self, images: Tensor) -> Tensor:
         return self._merge(super().predict(images), *self._other_views(images))
+
+    def answers_after_learning(self, batch_size: int) -> bool:
+        return False  # the other views are predicted first

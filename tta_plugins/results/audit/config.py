@@ -5,9 +5,10 @@ from typing import Any
 
 import yaml
 
+from tta_plugins.built_in import run_name, use_of_source
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.results import tuning
-from tta_plugins.results.record import Record, run_name
+from tta_plugins.results.record import Record
 from tta_plugins.utils.yaml_limits import require_within_limits
 
 Keys = dict[str, Any]  # a config's values by their dotted names
@@ -67,13 +68,9 @@ def _check_members(record: Record, keys: Keys) -> None:
 def _check_source_data(record: Record, keys: Keys) -> None:
     """A method that takes source images has their number among its hyperparameters."""
     used = "SOURCE.NUM_SAMPLES" in record["hyperparameters"]
-    if record["method"] == "eata":
-        used = keys["EATA.FISHER_ALPHA"] > 0
-    elif record["method"] == "cotta":
-        used = "auto" in str(keys["COTTA.AP"])
-    elif record["method"] in ("foa", "rmt", "santa"):
-        used = True
-        require_equal("used_source_labels", record.get("used_source_labels"), record["method"] != "foa")
+    if known := use_of_source(keys):
+        used, with_labels = known
+        require_equal("used_source_labels", record.get("used_source_labels", False), with_labels)
     require_equal("used_source_data", record["used_source_data"], used)
     if "inputs" in record:
         require_equal("used_source_data", used, bool(record["inputs"].get("source images")), "its inputs")

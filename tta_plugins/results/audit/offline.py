@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tta_plugins.compat.records import starts_unadapted
 from tta_plugins.errors import UserError
 from tta_plugins.protocols.stopping import LABELLED_RULES, Rule, decide, evidence
 from tta_plugins.results.audit.config import Keys, require_equal
@@ -10,7 +11,6 @@ from tta_plugins.results.audit.config import Keys, require_equal
 def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, Any] | None) -> None:
     """`source` holds the errors of the unadapted members' predictions, where those are stored."""
     epochs, combine, where = domain["epochs"], keys["MODEL.COMBINE"], f" of {domain['name']}"
-    # A method that starts as its unadapted members has their errors at epoch 0.
     if source is None and starts_unadapted(keys):
         source = epochs[0]["evaluation"]
     for name in ("errors", "member_errors") if source else ():
@@ -38,8 +38,3 @@ def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, A
             round(keys["CORRUPTION.NUM_EX"] * keys["OFFLINE.SPLIT"][1] / 100),
         )
     require_equal(f"labels_used{where}", domain["labels_used"], validation if with_labels else 0)
-
-
-def starts_unadapted(keys: Keys) -> bool:
-    same_pass = not keys["MIXED_PRECISION"] and not keys["MODEL.ADD_VIEWS"]
-    return same_pass and (keys["MODEL.ADAPTATION"] == "source" or keys.get("CLESP.BN") == "frozen")

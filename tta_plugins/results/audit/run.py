@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tta_plugins.catalogue import RULES
+from tta_plugins.compat.records import starts_unadapted
 from tta_plugins.errors import UserError
 from tta_plugins.protocols import predictions, signs
 from tta_plugins.protocols.predictions import Columns
 from tta_plugins.results.audit.config import Keys, check_config, read_keys, require_equal
 from tta_plugins.results.audit.labels import labels_of, local_dataset
-from tta_plugins.results.audit.offline import check_offline_domain, starts_unadapted
+from tta_plugins.results.audit.offline import check_offline_domain
 from tta_plugins.results.audit.stream import by_domain, check_stream
 from tta_plugins.results.record import Record
 

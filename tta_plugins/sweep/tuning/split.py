@@ -15,7 +15,7 @@ from tta_plugins.results import tuning
 from tta_plugins.run import plan
 
 TYPE, OFFSET, COUNT, SUBSET = (f"CORRUPTION.{name}" for name in ("TYPE", "OFFSET", "NUM_EX", "SUBSET"))
-TUNING_SHARE = 0.2  # of each domain, where the test stream would take it all
+TUNING_FRACTION = 0.2  # of each domain, where the test stream would take it all
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _has_held_out(config: Config, dataset: Dataset) -> bool:
 def _other_images(config: Config, images: int) -> Split:
     first, count = config.values[OFFSET], config.values[COUNT]
     left = images - first - count if count > 0 and config.values[SUBSET] == "first" else 0
-    if left >= max(1, TUNING_SHARE * count):
+    if left >= max(1, TUNING_FRACTION * count):
         return Split(config, {OFFSET: first + count, COUNT: min(count, left)}, {})
     if first:
         return Split(config, {OFFSET: 0, COUNT: first, SUBSET: "first"}, {})
@@ -71,7 +71,7 @@ def _other_images(config: Config, images: int) -> Split:
             f"The test stream may take any image of {config.dataset.title}, and there are no files of held-out "
             "corruptions. Set CORRUPTION.OFFSET N, to tune on the images after the first N and test on those N."
         )
-    first = max(1, int(TUNING_SHARE * images))
+    first = max(1, int(TUNING_FRACTION * images))
     shortened = {COUNT: images - first} if count > images - first else {}
     return Split(config, {COUNT: first, SUBSET: "first"}, {OFFSET: first} | shortened)
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from tta_plugins.errors import UserError
 from tta_plugins.methods.clesp_plus.selection import kappa
 from tta_plugins.methods.clesp_plus.statistics import EARLY, least_share
+from tta_plugins.methods.parts.exporting import with_statistics
 from tta_plugins.methods.parts.norm_layers import batch_norms
-from tta_plugins.methods.parts.standalone import with_statistics
 from tta_plugins.models.member import Member
 
 

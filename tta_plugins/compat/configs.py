@@ -1,5 +1,11 @@
-"""The keys of the first release. They are always part of a run's name; no key is ever added here."""
+"""How earlier releases named a run's folder, so that the same command finds its run again."""
 
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+# The keys of the first release. They are always part of a run's name; no key is ever added here.
 _BY_SECTION = {
     "": "DESC SETTING PEER RNG_SEED DEVICE MIXED_PRECISION DETERMINISM SAVE_DIR DATA_DIR CKPT_DIR CLEAN_DIR",
     "MODEL.": """ADAPTATION MEMBERS ARCH WEIGHTS CKPT_PATH WEIGHTS_DIR COMBINE EPISODIC RESET_AFTER_NUM_UPDATES
@@ -25,3 +31,18 @@ _BY_SECTION = {
     "SAR.": "RESET_CONSTANT_EM",
 }
 FIRST_KEYS = frozenset(section + name for section, names in _BY_SECTION.items() for name in names.split())
+
+
+def earlier_naming_keys(named: dict[str, Any], values: dict[str, Any], own: Iterable[str]) -> list[dict[str, Any]]:
+    """Beside those `named` today: all of a plugin's `own` keys, and any transformers' rate but 0."""
+    others = {key: value for key, value in named.items() if key != "OPTIM.VIT_LR"}
+    rate = {"OPTIM.VIT_LR": values["OPTIM.VIT_LR"]} if values["OPTIM.VIT_LR"] else {}
+    return [others | {key: values[key] for key in own}, others | rate]
+
+
+def holds_run_at(folder: Path, vit_lr: float) -> bool:
+    """Those names do not tell one transformers' rate from another, so the run's own config must."""
+    if not (config := folder / "config.yaml").is_file():
+        return folder.is_dir()
+    stated = re.search(rb"VIT_LR: ([-+.e0-9]+)", config.read_bytes())
+    return (float(stated[1]) if stated else 0.0) == vit_lr

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.methods.parts import norm_layers
+from tta_plugins.methods.parts.averaging import overwrite
 from tta_plugins.methods.parts.norm_layers import BatchNorm
 from tta_plugins.methods.parts.ownership import release
 
@@ -29,8 +30,7 @@ def _measure(share: float, seen: list[Tensor], layer: BatchNorm, features: Tenso
     seen.append(torch.stack(norm_layers.moments(features)))
     if norm_layers.values_per_channel(features) == 1:
         return norm_layers.normalise(layer, features, *norm_layers.stored(layer))
-    blended = (old.lerp(new.to(old), share) for old, new in zip(norm_layers.stored(layer), seen[-1], strict=True))
-    return norm_layers.normalise(layer, features, *blended)
+    return norm_layers.normalise(layer, features, *norm_layers.blend(layer, seen[-1], share))
 
 
 def ordinary_copy(network: nn.Module) -> nn.Module:
@@ -66,6 +66,5 @@ def with_statistics(network: nn.Module, images: Tensor, shares: Mapping[str, flo
         if seen:  # a side head may never run
             means, variances = torch.stack(seen, dim=1)
             pooled = means.mean(0), variances.mean(0) + means.var(0, correction=0)
-            for old, new in zip(norm_layers.stored(layer), pooled, strict=True):
-                old.lerp_(new.to(old), share)
+            overwrite(norm_layers.stored(layer), norm_layers.blend(layer, pooled, share))
     return copy

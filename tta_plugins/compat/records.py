@@ -1,0 +1,28 @@
+"""Records and submissions of earlier releases. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Forward passes under the default settings, for the first release's records, which have no `passes`.
+_PASSES = dict.fromkeys(("source", "norm", "tent", "eata", "rpl", "pl", "clesp"), 1)
+_PASSES |= {"clesp_plus": 4, "cotta": 34, "sar": 2, "roid": 2, "deyo": 2, "rotta": 3, "memo": 33}
+
+
+def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
+    """Fields that cannot be made up stay absent: `inputs`, `passes` and a domain's `health`."""
+    return {"revision": 1, "earlier_revisions": []} | record
+
+
+def upgraded_entry(entry: dict[str, Any], note: Any) -> dict[str, Any]:
+    """The first release's manifests have no note on the seeds, and no tuning."""
+    return {"note": note, "tuning": ""} | entry
+
+
+def forward_passes(record: Mapping[str, Any]) -> float | None:
+    return record["passes"]["forward"] if "passes" in record else _PASSES.get(record["method"])
+
+
+def starts_unadapted(keys: Mapping[str, Any]) -> bool:
+    """The first release's offline runs lack the source's predictions. These have its errors at epoch 0 instead."""
+    same_pass = not keys["MIXED_PRECISION"] and not keys["MODEL.ADD_VIEWS"]
+    return same_pass and (keys["MODEL.ADAPTATION"] == "source" or keys.get("CLESP.BN") == "frozen")

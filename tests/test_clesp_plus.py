@@ -3,15 +3,17 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, images, members, network, unchanged, weights
-from scipy import fft, ndimage
+from helpers import ROOT, images, members, unchanged, weights
+from scipy import fft, ndimage, special
 from torch import nn
 
-from tta_plugins import CLESPPlus
-from tta_plugins.methods.clesp_plus import order
-from tta_plugins.methods.clesp_plus.selection import DESPECKLED, NORM, RESTORED, SOURCE, Selection, kappa
-from tta_plugins.methods.clesp_plus.spectrum import NaturalSpectrum
-from tta_plugins.methods.clesp_plus.statistics import Blend, BlendedStatistics
+from tta_plugins import CLESPPlus, Optim
+from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, DESPECKLED, RESTORED, SOURCE, TAPERED
+from tta_plugins.methods.clesp_plus.classes import is_ordered, judge_classes
+from tta_plugins.methods.clesp_plus.memory import Memory
+from tta_plugins.methods.clesp_plus.spectrum import with_natural_spectrum
+from tta_plugins.methods.clesp_plus.statistics import BlendedStatistics
+from tta_plugins.methods.clesp_plus.weighing import score, weighed
 from tta_plugins.methods.parts import class_mix, views
 
 EVEN = torch.arange(200) % 10
@@ -50,61 +52,87 @@ def natural_images(strength):
 
 @pytest.mark.parametrize(("given", "restored"), [(1, 1), (0.2, 1), (0.05, 0.4)])  # the gain stops at 8
 def test_the_natural_spectrum_restores_lost_contrast(given, restored):
-    view = NaturalSpectrum(32)(natural_images(given).clamp(0, 1), remember=True)
+    view = with_natural_spectrum(natural_images(given).clamp(0, 1), Memory())
     torch.testing.assert_close(view, natural_images(restored).clamp(0, 1), atol=0.03, rtol=0)
 
 
-def test_kappa_by_hand():
-    assert kappa(torch.tensor(0.8), torch.tensor([0.5, 0.5])).item() == pytest.approx(0.6, abs=1e-3)
-    assert kappa(torch.tensor(1.0), torch.tensor([1.0, 0.0])).item() == 0
+def test_the_score_by_hand():
+    votes = torch.tensor([[[0.9, 0.1], [0.3, 0.7]]]).log()
+    on_one_image, by_chance = (0.82 + 0.58) / 2, 0.6**2 + 0.4**2
+    expected = (on_one_image - by_chance) / (1 - by_chance)
+    assert score(RESTORED, votes, Memory()) == pytest.approx(expected, abs=1e-3)
+    assert score(SOURCE, votes, Memory()) == pytest.approx(expected + 0.08 / 2, abs=1e-3)
 
 
-def test_members_that_collapse_agree_perfectly_and_get_no_weight():
+def test_members_that_collapse_agree_perfectly_and_get_little_weight():
     collapsed = sure_of(0 * EVEN).repeat(2, 1, 1)
     half_agreeing = torch.stack([sure_of(EVEN), sure_of(torch.cat([EVEN[:100], (EVEN[100:] + 1) % 10]))])
-    selection = Selection(256, sharpness=3.0)
-    found = selection(torch.stack([collapsed, half_agreeing, half_agreeing]), selection.running(), remember=True)
+    logits, leader, _ = weighed(lambda each: half_agreeing if each is TAPERED else collapsed, Memory(), sharpness=3.0)
     odds = np.exp(3 * (0.75 - 0.1) / 0.9)  # two votes match on half the images, and on half the draws elsewhere
-    np.testing.assert_allclose(found, np.array([1, odds, odds]) / (1 + 2 * odds), atol=1e-3)
+    weight = odds / (odds + 2 + np.exp(3 * 0.008))
+    torch.testing.assert_close(logits, collapsed.lerp(half_agreeing, weight), atol=0.01, rtol=0)
+    assert leader is TAPERED
 
 
-@pytest.mark.parametrize(("best", "alternating"), [(SOURCE, {NORM, DESPECKLED}), (DESPECKLED, {SOURCE, NORM})])
-def test_the_best_candidate_always_runs_and_the_losers_take_turns(best, alternating):
-    selection, rested = Selection(256, 30.0), []
-    for _ in range(5):
-        running = selection.running()
-        ran = running.argmax(1).tolist()
-        rested += [candidate for candidate in range(4) if candidate not in ran]
-        selection(torch.stack([sure_of(EVEN * (candidate == best))[None] for candidate in ran]), running, True)
-    assert set(rested[:2]) == alternating and rested[2:] == rested[:3] and RESTORED not in rested
+def who_runs(best_by_batch, size=200):
+    """The best candidate is sure of even classes, and the others of one class."""
+    memory, ran = Memory(), []
+    for best in best_by_batch:
+        ran.append(set())
+
+        def logits_of(candidate, best=best):
+            ran[-1].add(candidate)
+            return sure_of(EVEN[:size] * (candidate is best))[None]
+
+        weighed(logits_of, memory, 30.0)
+    return ran
+
+
+def test_losers_rest_and_are_tried_again_after_2048_images():
+    everyone, awake = set(CANDIDATES), {TAPERED, RESTORED}
+    assert who_runs([TAPERED] * 13) == [everyone, *[awake] * 10, everyone, awake]
+    assert who_runs([TAPERED] * 4, size=64) == [*[everyone] * 3, awake]
+
+
+def test_a_change_wakes_the_resting_candidates_on_that_very_batch():
+    ran = who_runs([RESTORED, RESTORED, DESPECKLED, DESPECKLED])
+    assert ran == [set(CANDIDATES), {RESTORED}, set(CANDIDATES), {DESPECKLED, RESTORED}]
 
 
 @pytest.mark.parametrize(
-    ("layers", "depth", "early_only", "share"),
-    [(21, 0, False, 0.35), (21, 6, True, 0.35), (21, 7, True, 0), (5, 4, False, 0.8)],
+    ("candidate", "layers", "early_only", "shares"),
+    [
+        (SOURCE, 3, False, [0, 0, 0]),
+        (TAPERED, 6, False, [1, 0.75, 0.5, 0.25, 0, 0]),
+        (RESTORED, 12, False, [0.35] * 12),
+        (RESTORED, 12, True, [0.35] * 4 + [0] * 8),
+        (DESPECKLED, 5, False, [0.8] * 5),
+    ],
 )
-def test_statistics_are_blended_by_their_share(layers, depth, early_only, share):
-    member = nn.Sequential(*(nn.BatchNorm1d(1) for _ in range(layers))).eval()
-    batch = torch.tensor([[1.0], [5.0]]).repeat(16, 1)  # mean 3 and variance 4, against the stored 0 and 1
-    blend = Blend(torch.ones(1), torch.tensor(0.35), torch.tensor(early_only), remember=True)
-    with BlendedStatistics(nn.ModuleList([member]), 32).blending(blend):
-        torch.testing.assert_close(
-            member[depth](batch), (batch - 3 * share) / (1 + 3 * share) ** 0.5, atol=1e-4, rtol=0
-        )
+def test_the_shares_by_layer(candidate, layers, early_only, shares):
+    assert candidate.shares(layers, early_only) == pytest.approx(shares)
+
+
+def test_statistics_are_blended_by_their_share():
+    layer, batch = nn.BatchNorm1d(1).eval(), torch.tensor([[1.0], [5.0]]).repeat(16, 1)  # mean 3 and variance 4
+    with BlendedStatistics([layer], Memory()).blending("a", [0.35]):
+        torch.testing.assert_close(layer(batch), (batch - 3 * 0.35) / (1 + 3 * 0.35) ** 0.5, atol=1e-4, rtol=0)
 
 
 def test_statistics_from_single_images_reach_those_of_the_whole_batch():
     member, batch = nn.BatchNorm2d(3).eval(), images(4)
-    blend = Blend(torch.ones(1), torch.tensor(1.0), torch.tensor(False), remember=True)
-    with BlendedStatistics(nn.ModuleList([member]), 32).blending(blend):
+    with BlendedStatistics([member], Memory()).blending("a", [1.0]):
         outputs = torch.cat([member(image[None]) for _ in range(32) for image in batch])
     expected = nn.functional.batch_norm(batch, None, None, training=True)
     torch.testing.assert_close(outputs[-4:], expected, atol=0.15, rtol=0.05)
 
 
 def orders(labels, batch):
-    judge = order.Order(256)
-    return [judge(part, part, remember=True)[0].item() for part in torch.eye(10)[labels].split(batch)]
+    memory, found = Memory(), []
+    for part in torch.eye(10)[labels].split(batch):
+        judge_classes(part, part, memory)
+        found.append(is_ordered(memory))
+    return found
 
 
 @pytest.mark.parametrize("batch", [1, 50])
@@ -115,12 +143,20 @@ def test_neither_few_classes_nor_collapse_pass_for_order(labels, batch):
 
 def test_a_stream_is_ordered_from_its_first_change_of_class_through_long_runs_until_it_is_shuffled():
     stream = torch.cat([torch.arange(3).repeat_interleave(1000), shuffled(EVEN.repeat(5))])
-    assert orders(stream, 200) == [False] * 5 + [True] * 12 + [False] * 3
+    assert orders(stream, 200) == [False] * 5 + [True] * 11 + [False] * 4
 
 
-def test_the_prior_is_the_neighbours_mean_with_an_even_mix_as_one_more():
-    probs = torch.eye(2)[[1] + [0] * 8 + [1]]
-    torch.testing.assert_close(order.log_prior(probs, 1).exp(), torch.tensor([[8.5 / 9, 0.5 / 9]]))
+def test_in_runs_the_prior_is_the_neighbours_mean_with_an_even_mix_as_one_more():
+    probs = torch.eye(2)[[1] * 50 + [0] * 49 + [1]]
+    prior = judge_classes(probs, probs, Memory()).log_prior[-1].softmax(0)
+    torch.testing.assert_close(prior, torch.tensor([8.5 / 9, 0.5 / 9]))
+
+
+@pytest.mark.parametrize(("rare", "look_even", "prior"), [(100, True, 0.5), (65, False, 0.5), (10, False, 10.5 / 201)])
+def test_shuffled_uneven_classes_stop_learning_and_few_give_a_prior(rare, look_even, prior):
+    probs = torch.eye(2)[shuffled((torch.arange(200) < rare).long())]
+    classes = judge_classes(probs, probs, Memory())
+    assert (classes.look_even, classes.log_prior.softmax(0)[1].item()) == (look_even, pytest.approx(prior))
 
 
 def passes_of(method_arguments, batch, **style):
@@ -132,13 +168,13 @@ def passes_of(method_arguments, batch, **style):
 
 
 @pytest.mark.parametrize(("norm", "centring"), [(lambda width: nn.GroupNorm(2, width), 0.5), (nn.BatchNorm2d, 0)])
-def test_without_sharpness_the_answer_is_the_mean_of_the_source_and_two_centred_views(norm, centring):
+def test_without_sharpness_the_answer_is_the_mean_of_the_source_and_three_centred_candidates(norm, centring):
     """With a single BatchNorm layer the share is 1, which leaves nothing to centre."""
-    answer, seen = passes_of({"sharpness": 0}, images(40), norm=norm)
-    source, despeckled, restored = (output for _, output in seen)
-    centred = [logits - centring * logits.mean(0) for logits in (despeckled, restored)]
-    torch.testing.assert_close(answer[0], (source + sum(centred)) / 3)
-    torch.testing.assert_close(seen[1][0], views.despeckled(images(40).flip(3)))
+    answer, seen = passes_of({"sharpness": 0, "watch_skew": False}, images(40), norm=norm)
+    source, *others = (output for _, output in seen)
+    centred = [logits - centring * logits.mean(0) for logits in others]
+    torch.testing.assert_close(answer[0], (source + sum(centred)) / 4)
+    torch.testing.assert_close(seen[2][0], views.despeckled(images(40).flip(3)))
 
 
 def test_the_source_candidate_stays_the_unadapted_member():
@@ -152,7 +188,7 @@ def test_the_source_candidate_stays_the_unadapted_member():
 
 
 @pytest.mark.parametrize(
-    ("switch", "as_given"), [({}, 1), ({"despeckle": False, "flip": False}, 2), ({"filtered_views": False}, 3)]
+    ("switch", "as_given"), [({}, 2), ({"despeckle": False, "flip": False}, 3), ({"filtered_views": False}, 4)]
 )
 def test_a_view_that_is_switched_off_leaves_the_images_as_given(switch, as_given):
     assert sum(torch.equal(view, images(40)) for view, _ in passes_of(switch, images(40))[1]) == as_given
@@ -168,13 +204,13 @@ def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_coun
 
 
 @pytest.mark.parametrize("batch", [1, 64])
-def test_costs_three_passes_and_learns_from_every_other_image(batch):
+def test_a_trial_costs_four_passes_and_it_learns_from_half_the_images(batch):
     networks, seen = members(), []
     networks[0].register_forward_hook(lambda _, inputs, output: seen.append((len(output), output.requires_grad)))
-    method = CLESPPlus(networks)
+    method = CLESPPlus(networks, watch_skew=False, sharpness=0)
     for part in images(64).split(batch):
         method(part)
-    assert sum(count for count, _ in seen) == 3 * 64 + 32
+    assert sum(count for count, _ in seen) == 4 * 64 + 32
     assert sum(count for count, has_gradient in seen if has_gradient) == 32
 
 
@@ -185,11 +221,38 @@ def test_trains_norm_layers_only_and_works_at_any_image_size():
     assert unchanged(networks[0][0], before[0]) and not unchanged(networks[0][1], before[1])
 
 
-def test_a_member_without_batch_norm_takes_a_tenth_of_the_step():
-    networks = [*members(2), network(norm=lambda width: torch.nn.GroupNorm(2, width))]
-    CLESPPlus(networks, watch_skew=False, sharpness=0, pull=0)(images(200))
-    # Adam's first step is as long as its rate, which 10 samples per class quarter, and the shifts start at zero.
-    assert [member[1].bias.abs().max().item() for member in networks] == pytest.approx([5e-4, 5e-4, 5e-5], rel=1e-3)
+def test_one_step_by_hand():
+    """Two members whose logits are gain x (LayerNorm of two pixels), under SGD, with every candidate alike."""
+    gains, signs = (1.0, 0.5), np.array([1.0] * 40 + [-1.0] * 24)
+    gaps = np.r_[np.linspace(0.1, 0.9, 40), np.linspace(0.15, 0.85, 24)]
+    batch = torch.tensor(0.5 + np.outer(signs * gaps / 2, [1, -1]), dtype=torch.float32).view(64, 1, 1, 2)
+    networks = [nn.Sequential(nn.Flatten(), nn.LayerNorm(2, eps=1.0), nn.Linear(2, 2, bias=False)) for _ in gains]
+    for member, gain in zip(networks, gains, strict=True):
+        member[2].weight.data = gain * 4 * torch.eye(2)
+    switches = dict(filtered_views=False, augment=False, balance=False, watch_skew=False, sharpness=0, pull=0)
+    CLESPPlus(networks, Optim("SGD", 0.1, momentum=0), **switches)(batch)
+
+    normalised = np.outer(signs * gaps / 2 / np.sqrt(gaps**2 / 4 + 1), [1, -1])
+    raw = np.stack([gain * 4 * normalised for gain in gains])
+    centred = raw - 0.5 * raw.mean(1, keepdims=True)
+
+    def score_of(logits):
+        votes = special.softmax(logits, 2).mean(0)
+        chance = (votes.mean(0) ** 2).sum()
+        return ((votes**2).sum(1).mean() - chance) / (1 - chance)
+
+    rate = 0.1 * (1 - max(score_of(raw) + 0.04, score_of(centred))) * np.sqrt(64 / 192)
+    targets = special.softmax(2 * (raw + 3 * centred)[0] / 4, 1)  # the surer member teaches
+    surest = np.argsort(-targets.max(1))[:32]
+    target = targets[surest]
+    for member, gain, logits in zip(networks, gains, raw, strict=True):
+        probs = special.softmax(logits[surest], 1)
+        reverse = -probs * (np.log(target) - (probs * np.log(target)).sum(1, keepdims=True))
+        by_output = gain * 4 * (probs - target + reverse) / 2 / 32 / len(gains)
+        np.testing.assert_allclose(member[1].bias.detach(), -rate * by_output.sum(0), rtol=2e-3)
+        scale_change = -rate * (by_output * normalised[surest]).sum(0)
+        np.testing.assert_allclose(member[1].weight.detach() - 1, scale_change, rtol=2e-3)
+        assert (scale_change > 0).all()  # it grows surer of what it was taught
 
 
 @pytest.mark.parametrize(("batch", "left"), [(64, 0.5), (192, 0.125)])
@@ -230,12 +293,13 @@ def test_a_baseline_given_the_views_learns_as_it_does_without(demo, finish):
     assert not runs[0].predicts_as(runs[1])
 
 
-def test_a_state_dict_of_revision_1_keeps_its_weights_and_its_optimizer():
-    saved = torch.load(ROOT / "tests/stored/format1/clesp_plus_state.pt")
+@pytest.mark.parametrize("revision", [1, 2])
+def test_a_state_dict_of_an_earlier_revision_keeps_its_weights_its_optimizer_and_its_waiting_images(revision):
+    saved = torch.load(ROOT / f"tests/stored/format{revision}/clesp_plus_state.pt")
     method = CLESPPlus(members(2))
     method(images(64))
     method.load_state_dict(saved)
-    kept = {name: value for name, value in saved.items() if name.startswith(("members.", "optimizer."))}
+    kept = {name: value for name, value in saved.items() if name.startswith(("members.", "optimizer.", "_extra_state"))}
     torch.testing.assert_close({name: method.state_dict()[name] for name in kept}, kept, atol=0, rtol=0)
     assert not unchanged(method.members, weights(nn.ModuleList(members(2)))) and method(images(60)).isfinite().all()
 
@@ -251,7 +315,7 @@ def test_arguments_and_keys_that_lost_their_meaning_are_accepted_with_a_note(dem
 
 def test_a_finished_run_of_revision_1_is_named_as_such_and_never_pooled(demo, finish, command):
     old, new = (finish(*demo("clesp_plus", "RNG_SEED", seed)) for seed in (1, 2))
-    assert old.record.pop("revision") == new.record["revision"] == 2
+    assert old.record.pop("revision") == new.record["revision"] == 3
     (old.folder / "results.json").write_text(json.dumps(old.record))
     assert "a run of revision 1" in command(*demo("clesp_plus")).out
     rows = [line.partition("  ")[0] for line in command("report", "logs").out.splitlines()[2:4]]

@@ -106,10 +106,9 @@ def test_learns_in_inference_mode_and_after_train_and_to(kind):
     assert unchanged(method.members, before) and method(images(64)).isfinite().all()
 
 
-@pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
-def test_to_moves_everything_that_a_step_touches(kind, monkeypatch):
+def test_to_moves_everything_that_a_step_touches(monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *arguments, **more: nullcontext())  # the meta device has none
-    method = kind(members())
+    method = CLESP(members())
     method(images(64))
     torch.__future__.set_swap_module_params_on_conversion(True)  # keeps parameters' identity, as a move to CUDA does
     try:

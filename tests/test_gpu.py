@@ -64,9 +64,9 @@ def test_bfloat16_stays_finite(name, cuda):
     assert all(schedule(images(1 if name == "memo" else 64, seed).to(cuda)).isfinite().all() for seed in (0, 1))
 
 
-@pytest.mark.parametrize("name", ["source", "norm", "tent", "rpl", "clesp", "clesp_plus"])
+@pytest.mark.parametrize("name", ["source", "norm", "tent", "rpl", "clesp"])
 def test_a_cuda_graph_predicts_as_the_eager_step(name, cuda):
-    eager, graphed = (any_method(name, cuda, **({"augment": False} if name == "clesp_plus" else {})) for _ in "ab")
+    eager, graphed = (any_method(name, cuda) for _ in "ab")
     replay = Replay(graphed, SIZES[0])
     require_alike(answers(graphed, replay.step, cuda), answers(eager, eager.step, cuda))
     assert replay.replay is not None

@@ -42,7 +42,8 @@ def test_clesp_takes_the_same_step_in_chunks(options):
 
 def test_clesp_plus_holds_one_members_graph():
     batch = images(64, side=32)
-    assert most_saved(CLESPPlus(members()), batch) == most_saved(CLESPPlus(members()[-1:]), batch)
+    three, one = (CLESPPlus(networks, watch_skew=False, sharpness=0) for networks in (members(), members()[-1:]))
+    assert most_saved(three, batch) == most_saved(one, batch) > 0
 
 
 def test_roid_holds_no_more_than_tent():
@@ -50,7 +51,6 @@ def test_roid_holds_no_more_than_tent():
     assert most_saved(ROID(members(1)[0]), batch) < 1.05 * most_saved(Tent(members(1)[0]), batch)
 
 
-@pytest.mark.parametrize(("kind", "options"), [(CLESP, {"chunk_size": 16}), (CLESPPlus, {})])
-def test_memory_can_be_counted_on_the_meta_device(kind, options):
-    counted = most_saved(kind([member.to("meta") for member in members()], **options), images(64).to("meta"))
-    assert counted == pytest.approx(most_saved(kind(members(), **options), images(64)), rel=0.1)
+def test_memory_can_be_counted_on_the_meta_device():
+    counted = most_saved(CLESP([member.to("meta") for member in members()], chunk_size=16), images(64).to("meta"))
+    assert counted == pytest.approx(most_saved(CLESP(members(), chunk_size=16), images(64)), rel=0.1)

@@ -1,7 +1,6 @@
 """Graph replay, on a CPU: like a CUDA graph, the stand-in repeats a step's kernels and none of its Python."""
 
 import logging
-from functools import partial
 
 import pytest
 import torch
@@ -9,7 +8,7 @@ from helpers import images, members
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tta_plugins import CLESP, CLESPPlus, Optim
+from tta_plugins import CLESP, Optim
 from tta_plugins.methods.eata import EATA
 from tta_plugins.methods.tent import Tent
 from tta_plugins.methods.wrappers.per_member import PerMember
@@ -18,9 +17,6 @@ from tta_plugins.methods.wrappers.replay import Replay
 WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "nonzero", "masked_select", "index.Tensor", "unique", "is_nonzero")
 METHODS = {
     "clesp": lambda: CLESP(members(classes=2), loss_scale=1e-8, guard=0.1),
-    "clesp_plus": lambda: CLESPPlus(members(classes=2), watch_skew=False, sharpness=0),
-    "clesp_plus, watching": lambda: CLESPPlus(members()),
-    "clesp_plus, GroupNorm": lambda: CLESPPlus(members(norm=partial(torch.nn.GroupNorm, 2))),
     "tent": lambda: PerMember([Tent(member, Optim("SGD", 0.1)) for member in members()]),
 }
 

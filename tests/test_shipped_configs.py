@@ -95,7 +95,7 @@ def test_every_config_of_the_first_release_still_names_the_same_run():
     assert len(names) == 77 and {path: run_folder(load_config(path)).name for path in names} == names
 
 
-@pytest.mark.parametrize("name", ["clesp", "clesp_plus", "source", "tent", "eata", "cotta"])
+@pytest.mark.parametrize("name", ["clesp", "clesp_plus", "clesp_distil", "source", "tent", "eata", "cotta"])
 def test_the_files_that_users_open_first_are_real_and_say_what_the_composed_ones_would(name):
     Path("composed.yaml").write_text(f"_BASE_: [cfgs/cifar10c/base.yaml, cfgs/methods/{name}.yaml]")
     assert (ROOT / f"cfgs/cifar10c/{name}.yaml").is_file()

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tta_plugins.data.images import ArrayImages
     from tta_plugins.errors import UserError
     from tta_plugins.library.building import adapt
+    from tta_plugins.library.distilling import distil
     from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod
     from tta_plugins.methods.clesp import CLESP
     from tta_plugins.methods.clesp_plus import CLESPPlus
@@ -37,6 +38,7 @@ __all__ = [
     "UserError",
     "adapt",
     "check_method",
+    "distil",
     "entropy",
     "norm_parameters",
     "use_batch_statistics",
@@ -59,6 +61,7 @@ _HOMES = {
     "UserError": "errors",
     "adapt": "library.building",
     "check_method": "testing",
+    "distil": "library.distilling",
     "entropy": "methods.parts.losses",
     "norm_parameters": "methods.parts.norm_layers",
     "use_batch_statistics": "methods.parts.norm_layers",

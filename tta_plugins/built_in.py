@@ -10,7 +10,7 @@ TITLES = {
     "clesp_bn": "CLESP-BN", "coca": "COCA", "cmf": "CMF", "lame": "LAME", "norm_ema": "Norm-EMA", "eta": "ETA",
     "rdumb": "RDumb", "rpl": "RPL", "pl": "PL", "memo": "MEMO", "adacontrast": "AdaContrast", "santa": "SANTA",
     "rmt": "RMT", "neo": "NEO", "neo_cont": "NEO-Continual", "zerosiam": "ZeroSiam", "spa": "SPA", "foa": "FOA",
-    "iel": "IEL", "clesp_offline": "CLESP (offline)",
+    "iel": "IEL", "clesp_offline": "CLESP (offline)", "clesp_distil": "CLESP+ distilled",
 }  # fmt: skip
 
 

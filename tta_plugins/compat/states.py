@@ -47,8 +47,9 @@ def upgrade_monitor(state: dict[str, Any], prefix: str) -> None:
 
 
 def upgrade_clesp_plus(state: dict[str, Any], prefix: str, new: Mapping[str, Any]) -> None:
-    """Its weights, optimizer and waiting images are kept. What it measured of the stream is as in a `new` state."""
-    if measured := [name for name in state if name.startswith(f"{prefix}lookout.")]:
+    """Revisions 1 and 2 keep their weights, optimizer and waiting images. What they measured starts as `new`."""
+    parts = ("lookout", "spectrum", "statistics", "mean_logits", "selection", "order", "target_mix")
+    if measured := [name for name in state if name.startswith(tuple(f"{prefix}{part}." for part in parts))]:
         for name in measured:
             del state[name]
         for name, value in new.items():

@@ -13,6 +13,7 @@ from tta_plugins.utils.imports import import_object
 BUILT_IN = {
     "clesp": "CLESP",
     "clesp_plus": "CLESPPlus",
+    "clesp_distil": "CLESPDistil",
     "source": "Source",
     "norm": "Norm",
     "norm_alpha": "NormAlpha",

@@ -1,6 +1,5 @@
 """What `adapt` returns."""
 
-import warnings
 from typing import Any, Self, cast
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 
 from tta_plugins.compat.states import upgrade_monitor
 from tta_plugins.errors import UserError
+from tta_plugins.library.inputs import as_given, in_unit_range
 from tta_plugins.library.joining import joined
 from tta_plugins.methods.base import EnsembleMethod
 from tta_plugins.methods.parts import refusals, voting
@@ -39,19 +39,6 @@ class Adapted(nn.Module):
     def _example(self) -> Member:
         return cast(Member, self.unadapted[0])
 
-    def _in_unit_range(self, batch: Tensor) -> Tensor:
-        mean, std = self._example.mean, self._example.std
-        refusals.require_batch(batch)
-        if not batch.is_floating_point():
-            raise UserError(f"The images are {batch.dtype}. Pass floats, as the model takes them.")
-        if batch.dim() != 4 or len(mean) not in (1, batch.shape[1]):
-            raise UserError(f"A batch is (images, channels, height, width), not {tuple(batch.shape)}.")
-        if batch.device != mean.device:
-            raise UserError(f"The images are on {batch.device} and the method on {mean.device}. Move one with .to().")
-        if not self.monitor.seen and (mean / std).min() > 0.5 and 0 <= batch.min() <= batch.max() <= 1:
-            warnings.warn("The images are in [0, 1], though `normalised` says that they are normalised.", stacklevel=4)
-        return batch.detach() * std + mean
-
     def _source_logits(self, images: Tensor) -> Tensor:
         return torch.stack([member(images.to(self._example.mean)).float() for member in self.unadapted])
 
@@ -72,7 +59,7 @@ class Adapted(nn.Module):
 
     def forward(self, batch: Tensor) -> Tensor:
         with torch.inference_mode(False):
-            images = self._in_unit_range(batch)
+            images = in_unit_range(batch, self._example, is_first=not self.monitor.seen)
             if self.one_by_one:
                 refusals.kind_of_batch(images)  # before any of them enters the window
                 logits = torch.cat([self.schedule(image[None]) for image in images], dim=1)
@@ -84,7 +71,10 @@ class Adapted(nn.Module):
 
     def predict(self, batch: Tensor) -> Tensor:
         """As a call, without learning or remembering anything."""
-        return voting.combine(self.schedule.predict(self._in_unit_range(batch)), self.method.combine)
+        return voting.combine(
+            self.schedule.predict(in_unit_range(batch, self._example, is_first=not self.monitor.seen)),
+            self.method.combine,
+        )
 
     def reset(self) -> None:
         """Return to the models as they were given."""
@@ -109,9 +99,7 @@ class Adapted(nn.Module):
             images = torch.cat([part.to(self._example.mean) for part in self.last_images])[-CALIBRATION_IMAGES:]
             networks = [cast(Member, member).network for member in self.method.exported_networks(images)]
             for network, member in zip(networks, self.unadapted, strict=True):
-                given = dict(cast(Member, member).network.named_parameters())
-                for name, weight in network.named_parameters():
-                    weight.requires_grad_(given.get(name, weight).requires_grad)
+                as_given(network, member.get_submodule("network"))
             if not self.several:
                 return networks[0]
             example = (images[:2] - self._example.mean) / self._example.std

@@ -1,12 +1,12 @@
 """`adapt`: from a user's models and a method's name to something to call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tta_plugins.catalogue import RULES
 from tta_plugins.config import registry
@@ -16,35 +16,13 @@ from tta_plugins.config.loading import Config, resolve
 from tta_plugins.config.reading import Layer
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library.adapted import Adapted
-from tta_plugins.methods.base import Method
+from tta_plugins.library.inputs import Models, Normalisation, are_several, as_list, copy_as_member
 from tta_plugins.methods.parts.construction import argument_defaults
-from tta_plugins.methods.parts.exporting import ordinary_copy
 from tta_plugins.models.member import Member
 from tta_plugins.options import Option
 
-Normalisation = tuple[Sequence[float] | float | Tensor, Sequence[float] | float | Tensor]
 
-
-def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[float]]:
-    try:
-        mean, std = (torch.as_tensor(part, dtype=torch.float32).flatten() for part in normalised or (0.0, 1.0))
-        mean, std = torch.broadcast_tensors(mean, std)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError(
-            f"normalised must be (mean, std), each a number or one per channel; not {normalised}."
-        ) from error
-    if not (len(std) and (std > 0).all() and (mean + std).isfinite().all()):
-        raise UserError(f"normalised needs a finite mean, and a std above 0; not {normalised}.")
-    return mean.tolist(), std.tolist()
-
-
-def _as_member(model: nn.Module, mean: list[float], std: list[float]) -> Member:
-    if not isinstance(model, nn.Module) or isinstance(model, Method | Adapted):
-        raise UserError(f"adapt takes a classifier that is a torch.nn.Module, or a list; not a {type(model).__name__}.")
-    return Member(ordinary_copy(model), mean, std).beside_network()
-
-
-def _in_unit_range(source: Iterable[Any], member: Member, with_labels: bool) -> list[Any]:
+def _source_batches(source: Iterable[Any], member: Member, with_labels: bool) -> list[Any]:
     """Source batches come as the stream's do, with or without their labels."""
     batches = [batch if isinstance(batch, list | tuple) else [batch] for batch in source]
     if with_labels and any(len(batch) < 2 for batch in batches):
@@ -90,7 +68,7 @@ def _arguments(config: Config, member: Member, options: dict[str, Any]) -> dict[
     if "lr" in options and "optim" in options:
         options["optim"] = replace(options["optim"], lr=options["lr"], vit_lr=0.0)
     if "source" in options:
-        options["source"] = _in_unit_range(options["source"], member, kind.needs_source_labels)
+        options["source"] = _source_batches(options["source"], member, kind.needs_source_labels)
     elif kind.needs_source(defaults | config.method_arguments() | options):
         advice = " Or choose eta, which needs none." if "fisher_alpha" in defaults else ""
         raise UserError(f"{kind.__name__} needs clean images: give source=batches.{advice}")
@@ -100,7 +78,7 @@ def _arguments(config: Config, member: Member, options: dict[str, Any]) -> dict[
 
 
 def adapt(
-    models: nn.Module | Iterable[nn.Module],
+    models: Models,
     name: str | Path = "clesp_plus",
     *,
     normalised: Normalisation | None = None,
@@ -114,14 +92,10 @@ def adapt(
     without it they are in [0, 1]. With a `window`, single images are judged together with the last few.
     `options` are the method's own arguments, `lr`, and config keys in capitals.
     """
-    several = isinstance(models, nn.ModuleList) or (isinstance(models, Iterable) and not isinstance(models, nn.Module))
-    originals: list[Any] = list(models) if several else [models]  # type: ignore[arg-type]
-    if not originals:
-        raise UserError("adapt needs at least one model.")
-    mean, std = _mean_and_std(normalised)
+    originals = as_list(models)
     config = resolve([*_layers(name), ("adapt", _take_keys(options, combine, window))])
     with torch.inference_mode(False):
-        members, unadapted = ([_as_member(model, mean, std) for model in originals] for _ in range(2))
+        members, unadapted = ([copy_as_member(model, normalised) for model in originals] for _ in range(2))
         schedule = build_schedule(config, members, _arguments(config, members[0], options))
         one_by_one = config.values["TEST.BATCH_SIZE"] == 1 and (schedule.window > 1 or schedule.reset_each_batch)
-        return Adapted(schedule, unadapted, several, one_by_one)
+        return Adapted(schedule, unadapted, are_several(models), one_by_one)

@@ -1,4 +1,4 @@
-"""CLESP+: candidates weighted by the members' agreement beyond chance, and members that teach each other."""
+"""CLESP+: candidates weighed by how decided their answers are, and members that learn from the result."""
 
 from tta_plugins.methods.clesp_plus.method import CLESPPlus
 

@@ -6,21 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.errors import UserError
-from tta_plugins.methods.clesp_plus.selection import kappa
-from tta_plugins.methods.clesp_plus.statistics import EARLY, least_share
+from tta_plugins.methods.clesp_plus.candidates import Candidate
+from tta_plugins.methods.clesp_plus.memory import Memory
+from tta_plugins.methods.clesp_plus.weighing import score
 from tta_plugins.methods.parts.exporting import with_statistics
 from tta_plugins.methods.parts.norm_layers import batch_norms
 from tta_plugins.models.member import Member
-
-
-def _logits(network: nn.Module, images: Tensor) -> Tensor:
-    return torch.cat([network(chunk) for chunk in images.split(64)]).float()
-
-
-def _shares(member: nn.Module, share: float, early_only: bool) -> dict[str, float]:
-    layers, names = batch_norms(member), {layer: name for name, layer in member.named_modules()}
-    blended = [layer for depth, layer in enumerate(layers) if depth < EARLY * len(layers) or not early_only]
-    return {names[layer]: max(share, least_share(member)) for layer in blended}
 
 
 def _centre(network: nn.Module, images: Tensor, logits: Tensor, centring: float) -> Tensor:
@@ -37,14 +28,16 @@ def _centre(network: nn.Module, images: Tensor, logits: Tensor, centring: float)
     return logits - centre
 
 
-def blended_copies(
-    members: Sequence[nn.Module], images: Tensor, share: float, centring: Sequence[float], ordered: bool
+def as_candidate(
+    candidate: Candidate, members: Sequence[nn.Module], images: Tensor, centring: Sequence[float], early_only: bool
 ) -> tuple[float, list[nn.Module]]:
-    """A candidate on the images as given, with its kappa. A share of 0 leaves the statistics as stored."""
+    """Copies with the candidate's statistics of the images as given, after their score on those."""
     copies, answers = [], []
     for member, amount in zip(members, centring, strict=True):
-        copies.append(with_statistics(member, images, _shares(member, share, ordered) if share else {}))
-        logits = _logits(copies[-1], images)
-        answers.append(_centre(copies[-1], images, logits, amount) if amount and not ordered else logits)
-    votes = torch.stack(answers).softmax(2).mean(0)
-    return kappa(votes.square().sum(1).mean(), votes.mean(0)).item(), copies
+        names = {layer: name for name, layer in member.named_modules()}
+        layers = [names[layer] for layer in batch_norms(member)]
+        shares = dict(zip(layers, candidate.shares(len(layers), early_only), strict=True))
+        copies.append(with_statistics(member, images, shares))
+        logits = torch.cat([copies[-1](chunk) for chunk in images.split(64)]).float()
+        answers.append(_centre(copies[-1], images, logits, amount) if amount else logits)
+    return score(candidate, torch.stack(answers), Memory()), copies

@@ -1,43 +1,47 @@
 """One step of CLESP+. docs/clesp_plus.md gives the algorithm."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from tta_plugins.compat.states import upgrade_clesp_plus
 from tta_plugins.errors import UserError
-from tta_plugins.methods.base import EnsembleMethod
-from tta_plugins.methods.clesp_plus.exporting import blended_copies
-from tta_plugins.methods.clesp_plus.memory import RecentMean
-from tta_plugins.methods.clesp_plus.order import Order
-from tta_plugins.methods.clesp_plus.selection import DESPECKLED, RESTORED, SOURCE, Selection
-from tta_plugins.methods.clesp_plus.spectrum import NaturalSpectrum
-from tta_plugins.methods.clesp_plus.statistics import Blend, BlendedStatistics, least_share
-from tta_plugins.methods.parts import class_mix, losses, views, voting
+from tta_plugins.methods.base import EnsembleMethod, stacked
+from tta_plugins.methods.clesp_plus.candidates import (
+    RESTORED,
+    SHARE,
+    SOURCE,
+    TAPERED,
+    Candidate,
+    Views,
+    filtered_share,
+)
+from tta_plugins.methods.clesp_plus.classes import is_ordered, judge_classes
+from tta_plugins.methods.clesp_plus.exporting import as_candidate
+from tta_plugins.methods.clesp_plus.memory import LEAST_BATCH, Memory
+from tta_plugins.methods.clesp_plus.statistics import BlendedStatistics
+from tta_plugins.methods.clesp_plus.weighing import SPAN, weighed
+from tta_plugins.methods.parts import class_mix, losses, voting
 from tta_plugins.methods.parts.augment import per_image_view
-from tta_plugins.methods.parts.averaging import RunningMean, SourceWeights, move_towards, overwrite
-from tta_plugins.methods.parts.norm_layers import batch_norms, norm_parameters
+from tta_plugins.methods.parts.averaging import SourceWeights, move_towards
+from tta_plugins.methods.parts.exporting import ordinary_copy
+from tta_plugins.methods.parts.norm_layers import norm_parameters
 from tta_plugins.methods.parts.optimizer import Optim
 from tta_plugins.methods.parts.precision import without_autocast
 from tta_plugins.options import Option
 
-SHARE = 0.35  # of the stream's statistics in BatchNorm, on the two filtered views
-CENTRING = 0.5  # of their mean logits, which is subtracted; less for a member whose larger share leaves less to mend
-STATISTICS_SPAN, AGREEMENT_SPAN = 32, 256  # samples; a smaller batch is topped up from earlier ones
-LEAST_TO_LEARN = 64  # smaller batches wait until they add up to this; the pull is per so many images
-SAMPLES_PER_CLASS = 160  # in a step at the full learning rate; with fewer, a step is noisier and so shorter
-STEP_WITHOUT_BATCH_NORM = 0.1  # as nothing recentres such a member's features after a step
+CENTRING = 0.5  # of the mean logits, which is subtracted; less for a member whose larger share leaves less to mend
 
 
-class Prediction(NamedTuple):
-    logits: Tensor  # (members, batch, classes), averaged over the candidates
-    prior: Tensor  # to add to them
+class Answer(NamedTuple):
+    logits: Tensor  # (members, batch, classes)
+    log_prior: Tensor | float
     restored: Tensor  # the view to learn on, as it looks much the same in every domain
-    worth_learning: Tensor
+    doubt: float  # 1 less the best score; 0 if nothing should be learned
 
 
 class CLESPPlus(EnsembleMethod):
@@ -58,8 +62,6 @@ class CLESPPlus(EnsembleMethod):
         "use_prior": Option("CLESP_PLUS.PRIOR"),
     }
     depends_on_batch = True
-    shares: Tensor
-    centring: Tensor
 
     def __init__(
         self,
@@ -84,109 +86,89 @@ class CLESPPlus(EnsembleMethod):
         self.members.requires_grad_(False)
         self.optimizer = optim(parameter for member in self.members for parameter in norm_parameters(member))
         self.source = SourceWeights(self.optimizer.trained)
-        without_batch_norm = [member for member in self.members if not batch_norms(member)]
-        self.slowed = [parameter for member in without_batch_norm for parameter in norm_parameters(member)]
-        self.spectrum = NaturalSpectrum(STATISTICS_SPAN)
-        self.statistics = BlendedStatistics(self.members, STATISTICS_SPAN)
-        self.mean_logits = RecentMean(STATISTICS_SPAN)
-        self.selection = Selection(AGREEMENT_SPAN, sharpness)
-        self.order = Order(AGREEMENT_SPAN)
-        self.target_mix = RunningMean()
-        centring = [CENTRING * min(1.0, (1 - least_share(member)) / (1 - SHARE)) for member in self.members]
-        self.register_buffer("shares", torch.tensor([0, 1, SHARE, SHARE]), persistent=False)  # by candidate
-        self.register_buffer("centring", torch.tensor(centring).view(-1, 1, 1), persistent=False)
-        self.to(self.optimizer.diverged.device)
-        self.filtered_views, self.despeckle, self.flip = filtered_views, despeckle, flip
+        self.memory = Memory()
+        self.statistics = BlendedStatistics(self.networks(), self.memory)
+        self.views, self.sharpness = Views(filtered_views, despeckle, flip), sharpness
         self.watch_skew, self.use_prior = watch_skew, use_prior
         self.teacher, self.balance, self.augment, self.pull = teacher, balance, augment, pull
         self.distance = losses.TO_TARGET[loss]
-        self.waiting: list[tuple[Tensor, Tensor]] = []
+        self.waiting: list[tuple[Tensor, Tensor]] = []  # images to learn on, and their logits
 
-    def _views(self, images: Tensor, running: Tensor, remember: bool) -> list[Tensor]:
-        """Of the three candidates that run. The first is source or norm, and the second norm or despeckled."""
-        if not self.filtered_views:
-            return [images] * 3
-        mirrored = images.flip(3) if self.flip else images
-        despeckled = views.despeckled(mirrored) if self.despeckle else mirrored
-        restored = views.smoothed(self.spectrum(images, remember), flip=False)
-        return [images, despeckled.where(running[1, DESPECKLED] > 0, images), restored]
+    def _source_weights(self, member: nn.Module) -> dict[str, Tensor]:
+        at_start = dict(zip(self.optimizer.trained, self.source.values(), strict=True))
+        return {name: at_start[weight] for name, weight in member.named_parameters() if weight in at_start}
 
-    @contextmanager
-    def _source_weights(self, wanted: Tensor) -> Iterator[None]:
-        trained = self.optimizer.trained
-        adapted = [weight.clone() for weight in trained]
-        try:
-            overwrite(
-                trained, [start.where(wanted, now) for start, now in zip(self.source.values(), adapted, strict=True)]
-            )
-            yield
-        finally:
-            overwrite(trained, adapted)
+    def _centring(self, candidate: Candidate) -> list[float]:
+        """By member. The mean of a run of one class says what that class is, so it stays."""
+        amount = 0.0 if candidate is SOURCE or is_ordered(self.memory) else CENTRING
+        return [amount * (1 - filtered_share(layers)) / (1 - SHARE) for layers in self.statistics.layer_counts]
 
-    def _candidate(self, view: Tensor, candidate: Tensor, ordered: Tensor, remember: bool) -> tuple[Tensor, Tensor]:
-        """Its logits, and what centring takes off them. The mean of a run of one class says what that class is."""
-        share, filtered = (self.shares.float() * candidate).sum(), candidate[DESPECKLED] + candidate[RESTORED]
-        with self.statistics.blending(Blend(candidate, share, ordered, remember)):
-            logits = super().predict(view)
-        mean = self.mean_logits.of_row(candidate, logits.mean(1, keepdim=True), len(view), remember)
-        return logits, self.centring.float() * filtered * ~ordered * mean
+    def _run(self, candidate: Candidate, view: Tensor) -> Tensor:
+        early_only = is_ordered(self.memory)
+        shares = [share for layers in self.statistics.layer_counts for share in candidate.shares(layers, early_only)]
+        with self.statistics.blending(candidate.name, shares):
+            if candidate is SOURCE:
+                return stacked([functional_call(each, self._source_weights(each), view) for each in self.members])
+            return super().predict(view)
 
     @torch.no_grad()
-    def _predict(self, images: Tensor, remember: bool) -> Prediction:
-        running, ordered = self.selection.running(), (self.order.credit > 0) & self.watch_skew
-        seen = self._views(images, running, remember)
-        with self._source_weights(running[0, SOURCE] > 0):
-            first = self._candidate(seen[0], running[0], ordered, remember)
-        passes = [first, *(self._candidate(seen[n], running[n], ordered, remember) for n in (1, 2))]
+    def _answer(self, images: Tensor) -> Answer:
+        views, uncentred = {}, {}
+
+        def logits_of(candidate: Candidate) -> Tensor:
+            views[candidate] = self.views.of(candidate, images, self.memory)
+            logits = uncentred[candidate] = self._run(candidate, views[candidate])
+            mean = self.memory.mean(f"{candidate.name}/logits", logits.mean(1, keepdim=True), len(images))
+            return logits - mean * logits.new_tensor(self._centring(candidate)).view(-1, 1, 1)
+
+        logits, leader, best_score = weighed(logits_of, self.memory, self.sharpness)
+        doubt = 0.0 if leader is SOURCE and self.sharpness else 1 - best_score
+        if not self.watch_skew:
+            return Answer(logits, 0.0, views[RESTORED], doubt)
         with without_autocast(images):
-            centred = torch.stack([logits - centre for logits, centre in passes])
-            weights = self.selection(centred, running, remember)
-            logits = (weights.view(-1, 1, 1, 1) * centred).sum(0)
-            ordered, crowded, prior = self.order(passes[2][0].softmax(2).mean(0), logits.softmax(2).mean(0), remember)
-        source_leads = weights[0] * running[0, SOURCE] > 0.5
-        skewed = (ordered | crowded) & self.watch_skew
-        prior = prior * (ordered & self.watch_skew & self.use_prior)
-        return Prediction(logits, prior, seen[-1], ~(skewed | source_leads))
+            classes = judge_classes(uncentred[RESTORED].softmax(2).mean(0), logits.softmax(2).mean(0), self.memory)
+        return Answer(logits, classes.log_prior * self.use_prior, views[RESTORED], doubt * classes.look_even)
 
     def predict(self, images: Tensor) -> Tensor:
-        prediction = self._predict(images, remember=False)
-        return prediction.logits + prediction.prior
+        with self.memory.left_as_it_is():
+            answer = self._answer(images)
+        return answer.logits + answer.log_prior
 
     def _targets(self, logits: Tensor) -> Tensor:
-        """Target logits: one set for the ensemble, or one per member if each teaches itself."""
+        """Probabilities: one set for the ensemble, or one per member if each teaches itself."""
         teachers = logits if self.teacher == "self" else voting.of_member(logits, voting.elect(logits).teacher)[None]
-        probs = teachers.softmax(2)
-        if self.balance:
-            mix, share = probs.mean(1), class_mix.batch_rate(*logits.shape[1:])
-            histories = self.target_mix.value(class_mix.uniform_like(mix))
-            self.target_mix.update(mix, share, histories)
-            probs = torch.stack([class_mix.balance(*pair, share) for pair in zip(probs, histories, strict=True)])
-        return probs.clamp_min(1e-8).log()
+        probs = (2 * teachers).softmax(2)  # squared, which sharpens them
+        if not self.balance:
+            return probs
+        rate = class_mix.batch_rate(*logits.shape[1:])
+        earlier = self.memory.values.get("target mix", class_mix.uniform_like(probs[:, 0])).to(probs)
+        self.memory.values["target mix"] = earlier.lerp(probs.mean(1), rate)
+        return torch.stack([class_mix.balance(*pair, rate) for pair in zip(probs, earlier, strict=True)])
 
-    def _learn(self, images: Tensor, logits: Tensor, when: Tensor) -> None:
-        pull = 1 - (1 - self.pull) ** (len(images) / LEAST_TO_LEARN)
-        images, targets = images[::2], self._targets(logits)[:, ::2]
-        lr_factor = math.sqrt(min(1.0, len(images) / logits.shape[2] / SAMPLES_PER_CLASS))
-        seen = per_image_view(images, self.flip) if self.augment else images
-        before = [parameter.detach().clone() for parameter in self.slowed]
+    def _learn(self, images: Tensor, logits: Tensor, doubt: float) -> None:
+        targets = self._targets(logits)
+        surest = targets.mean(0).amax(1).topk(len(images) // 2).indices
+        targets = targets[:, surest].clamp_min(1e-8).log()
+        seen = per_image_view(images[surest], self.views.flip) if self.augment else images[surest]
         self.optimizer.zero_grad()
         parts = []
         for member, target in zip(self.members, targets.expand(len(self.members), -1, -1), strict=True):
             parts.append(self.distance(member(seen), target).mean() / len(self.members))
             self.optimizer.accumulate(parts[-1])  # so that one member's graph is alive at a time
-        self.optimizer.apply_gradients(torch.stack(parts).sum(), when, lr_factor)
-        if self.slowed:
-            move_towards(self.slowed, before, 1 - STEP_WITHOUT_BATCH_NORM)
+        self.optimizer.apply_gradients(
+            torch.stack(parts).sum(), lr_factor=doubt * math.sqrt(min(1, len(images) / SPAN))
+        )
+        pull = 1 - (1 - self.pull) ** (len(surest) / LEAST_BATCH)
         move_towards(self.optimizer.trained, self.source.values(), pull)
 
-    def _learn_when_enough(self, images: Tensor, logits: Tensor, when: Tensor) -> None:
+    def _learn_when_enough(self, images: Tensor, logits: Tensor, doubt: float) -> None:
         alike = [pair for pair in self.waiting if pair[0].shape[1:] == images.shape[1:]]
         self.waiting = [*alike, (images.detach().clone(), logits)]
-        if sum(len(waited) for waited, _ in self.waiting) >= LEAST_TO_LEARN:
+        if sum(len(waited) for waited, _ in self.waiting) >= 2 * LEAST_BATCH:
             images = torch.cat([waited.to(images) for waited, _ in self.waiting])
             logits = torch.cat([known.to(logits) for _, known in self.waiting], dim=1)
             self.waiting = []
-            self._learn(images, logits, when)
+            self._learn(images, logits, doubt)
 
     def adapt(self, images: Tensor) -> Tensor:
         if self.optimizer.trained[0].dtype in (torch.float16, torch.bfloat16):
@@ -194,26 +176,22 @@ class CLESPPlus(EnsembleMethod):
                 "CLESPPlus takes steps too small for 16-bit weights. Keep the members in float32, with .float(), and "
                 "for speed call it under torch.autocast(device, torch.bfloat16)."
             )
-        logits, prior, restored, worth_learning = self._predict(images, remember=True)
-        if self.optimizer.settings.lr:
-            learn = self._learn if len(images) >= LEAST_TO_LEARN else self._learn_when_enough
-            learn(restored, logits, worth_learning)
-        return logits + prior
+        answer = self._answer(images)
+        if self.optimizer.settings.lr and answer.doubt > 0:
+            self._learn_when_enough(answer.restored, answer.logits, answer.doubt)
+        return answer.logits + answer.log_prior
 
     @torch.no_grad()
     def exported_networks(self, images: Tensor) -> list[nn.Module]:
-        """The best by kappa, on the images as given, of source, norm, and the filtered views' share and centring."""
-        members, ordered = self.networks(), bool(self.order.credit > 0) and self.watch_skew
-        uncentred = [0.0] * len(members)
-        with self._source_weights(torch.tensor(True, device=images.device)):
-            options = [blended_copies(members, images, 0, uncentred, ordered)]
-        if len(images) >= STATISTICS_SPAN:
-            options.append(blended_copies(members, images, 1, uncentred, ordered))
-            options.append(blended_copies(members, images, SHARE, self.centring.flatten().tolist(), ordered))
+        """As the candidate that scores best on the images as given."""
+        unadapted = [ordinary_copy(member) for member in self.members]
+        for copy, member in zip(unadapted, self.members, strict=True):
+            copy.load_state_dict(self._source_weights(member), strict=False)
+        options = []
+        for candidate in (SOURCE, TAPERED, RESTORED) if len(images) >= LEAST_BATCH else (SOURCE,):
+            members = unadapted if candidate is SOURCE else self.networks()
+            options.append(as_candidate(candidate, members, images, self._centring(candidate), is_ordered(self.memory)))
         return max(options, key=lambda option: option[0])[1]
-
-    def replayable(self, batch_size: int) -> bool:
-        return batch_size >= LEAST_TO_LEARN
 
     def get_extra_state(self) -> Any:
         return list(self.waiting)

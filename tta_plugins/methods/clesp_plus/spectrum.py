@@ -3,10 +3,10 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from tta_plugins.methods.clesp_plus.memory import RecentMean
+from tta_plugins.methods.clesp_plus.memory import Memory
 from tta_plugins.methods.parts.precision import without_autocast
 
 # Natural images have the power pixels x POWER / frequency^EXPONENT on the three colour axes, whatever their size.
@@ -29,20 +29,15 @@ def natural_power(channels: int, height: int, width: int, device: torch.device) 
     return torch.stack([falloff * POWER[min(axis, 2)] for axis in range(channels)])
 
 
-class NaturalSpectrum(nn.Module):
-    def __init__(self, span: int) -> None:
-        super().__init__()
-        self.power = RecentMean(span)
-
-    def forward(self, images: Tensor, remember: bool) -> Tensor:
-        _, channels, height, width = images.shape
-        with without_autocast(images):
-            bases = [_dct_matrix(size, images.device) for size in (channels, height, width)]
-            coefficients = _transform(images.float(), *bases)
-            power = self.power(coefficients.square().mean(0), len(images), remember)
-            excess = (power / natural_power(channels, height, width, images.device) + 1e-6).log()
-            excess[:, 0, 0] = excess[:, 0, min(1, width - 1)]  # the mean colour obeys no such law
-            excess = F.avg_pool2d(excess, 5, stride=1, padding=2, count_include_pad=False)
-            gain = (-excess / 2).exp().clamp(max=MOST_GAIN)
-            gain[:, 0, 0].fill_(1)
-            return _transform(coefficients * gain, *(basis.T for basis in bases)).clamp(0, 1).to(images.dtype)
+def with_natural_spectrum(images: Tensor, memory: Memory) -> Tensor:
+    _, channels, height, width = images.shape
+    with without_autocast(images):
+        bases = [_dct_matrix(size, images.device) for size in (channels, height, width)]
+        coefficients = _transform(images.float(), *bases)
+        power = memory.mean("spectrum", coefficients.square().mean(0), len(images))
+        excess = (power / natural_power(channels, height, width, images.device) + 1e-6).log()
+        excess[:, 0, 0] = excess[:, 0, min(1, width - 1)]  # the mean colour obeys no such law
+        excess = F.avg_pool2d(excess, 5, stride=1, padding=2, count_include_pad=False)
+        gain = (-excess / 2).exp().clamp(max=MOST_GAIN)
+        gain[:, 0, 0] = 1
+        return _transform(coefficients * gain, *(basis.T for basis in bases)).clamp(0, 1).to(images.dtype)

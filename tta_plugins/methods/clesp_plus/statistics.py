@@ -1,68 +1,44 @@
-"""BatchNorm statistics blended from the stored ones and the stream's (Schneider et al., 2020)."""
+"""BatchNorm under a candidate's rule."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.methods.clesp_plus.memory import RecentMean
+from tta_plugins.methods.clesp_plus.memory import Memory
 from tta_plugins.methods.parts import norm_layers
 from tta_plugins.methods.parts.norm_layers import BatchNorm
 
-# Each layer mends only its share of a shift, so a member with few layers takes at least this over their number.
-LAYERS_TO_CORRECT = 4
-EARLY = 1 / 3  # the share of a member's layers in which a corruption shows, and the mix of classes hardly does
 
+class BlendedStatistics:
+    """Outside `blending`, the members' layers use their batch's statistics."""
 
-def least_share(member: nn.Module) -> float:
-    layers = len(norm_layers.batch_norms(member))
-    return min(1.0, LAYERS_TO_CORRECT / layers) if layers else 0.0
-
-
-class Blend(NamedTuple):
-    candidate: Tensor  # one-hot, as each candidate has statistics of its own
-    share: Tensor  # of the stream's statistics
-    early_only: Tensor
-    remember: bool
-
-
-class BlendedStatistics(nn.Module):
-    """Outside `blending`, the layers use their batch's statistics."""
-
-    def __init__(self, members: nn.ModuleList, span: int) -> None:
-        super().__init__()
-        self._blend: Blend | None = None
-        self.recent = nn.ModuleList()
-        for member in members:
-            layers, least = norm_layers.batch_norms(member), least_share(member)
-            for depth, layer in enumerate(layers):
-                early = depth < EARLY * len(layers)
-                norm_layers.switch_layer(layer, partial(self._normalise, len(self.recent), early, least))
-                self.recent.append(RecentMean(span))
+    def __init__(self, members: Sequence[nn.Module], memory: Memory) -> None:
+        self.memory, self.name, self.shares = memory, "", list[float]()
+        self.layer_counts = [len(norm_layers.batch_norms(member)) for member in members]
+        for number, layer in enumerate(layer for member in members for layer in norm_layers.batch_norms(member)):
+            norm_layers.switch_layer(layer, partial(self._normalise, number))
 
     @contextmanager
-    def blending(self, blend: Blend) -> Iterator[None]:
-        self._blend = blend
+    def blending(self, name: str, shares: list[float]) -> Iterator[None]:
+        """`shares` has one for each layer of each member. Small batches are topped up from the memory of `name`."""
+        self.name, self.shares = name, shares
         try:
             yield
         finally:
-            self._blend = None
+            self.shares = []
 
-    def _normalise(self, number: int, early: bool, least: float, layer: BatchNorm, features: Tensor) -> Tensor:
-        if self._blend is None:
+    def _normalise(self, number: int, layer: BatchNorm, features: Tensor) -> Tensor:
+        if not self.shares:
             return norm_layers.batch_statistics(layer, features)
-        candidate, share, early_only, remember = self._blend
         stored_mean, stored_variance = norm_layers.stored(layer)
+        if not self.shares[number]:
+            return norm_layers.normalise(layer, features, stored_mean, stored_variance)
         mean, variance = norm_layers.moments(features)
         # Moments about the stored mean can be averaged over batches, and stay small enough for float32.
-        offset = mean - stored_mean.float()
-        recent = cast(RecentMean, self.recent[number]).of_row(
-            candidate, torch.stack([offset, variance + offset**2]), len(features), remember
-        )
-        share = share.clamp_min(least) * (share > 0) * (early or ~early_only)
-        mean = stored_mean + share * recent[0]
-        variance = stored_variance.float().lerp((recent[1] - recent[0] ** 2).clamp_min(0), share)
-        return norm_layers.normalise(layer, features, mean.to(stored_mean), variance.to(stored_variance))
+        about_stored = torch.stack([mean - stored_mean, variance + (mean - stored_mean) ** 2])
+        offset, square = self.memory.mean(f"{self.name}/layer {number}", about_stored, len(features))
+        measured = stored_mean + offset, (square - offset**2).clamp_min(0)
+        return norm_layers.normalise(layer, features, *norm_layers.blend(layer, measured, self.shares[number]))

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as vision
 
@@ -46,6 +47,17 @@ def cotta_view(images: Tensor, padding: str = "border", degrade: bool = True) ->
 
 def flipped_at_random(images: Tensor) -> Tensor:
     return images.flip(3).where(uniform(0, 1, len(images), images).view(-1, 1, 1, 1) < 0.5, images)
+
+
+def shifted_view(images: Tensor, flip: bool) -> Tensor:
+    """Each image moved by whole pixels, up to an eighth of its side. Resampling would smooth its noise away."""
+    height, width = images.shape[2:]
+    most = min(height, width) // 8
+    padded = F.pad(flipped_at_random(images) if flip else images, [most] * 4, mode="reflect")
+    corners = torch.randint(2 * most + 1, (len(images), 2)).tolist()
+    return torch.stack(
+        [x[:, top : top + height, left : left + width] for x, (top, left) in zip(padded, corners, strict=True)]
+    )
 
 
 def moco_view(images: Tensor, crop: bool) -> Tensor:

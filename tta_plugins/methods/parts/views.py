@@ -1,6 +1,5 @@
 """Fixed views of a batch, and letting the members' agreement choose among them."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -27,7 +26,11 @@ def smoothed(images: Tensor, flip: bool) -> Tensor:
 
 def despeckled(images: Tensor) -> Tensor:
     """The median of each pixel and its four neighbours, lightly smoothed."""
-    return _smooth(torch.stack([images, *_neighbours(images)], dim=4).median(4).values, 0.15)
+    left, right, up, down = _neighbours(images)
+    # Of the four, the least and the greatest cannot be the median. torch.median is far slower, above all on CUDA.
+    first = left.minimum(right).maximum(up.minimum(down))
+    second = left.maximum(right).minimum(up.maximum(down))
+    return _smooth(images.clamp(first.minimum(second), first.maximum(second)), 0.15)
 
 
 def merge(logits: Tensor, agreements: Tensor, sharpness: float = SHARPNESS) -> Tensor:

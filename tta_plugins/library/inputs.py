@@ -1,0 +1,69 @@
+"""A user's models and batches, as the members and the images in [0, 1] that methods take."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.errors import UserError
+from tta_plugins.methods.base import Method
+from tta_plugins.methods.parts import refusals
+from tta_plugins.methods.parts.exporting import ordinary_copy
+from tta_plugins.models.member import Member
+
+Models = nn.Module | Iterable[nn.Module]
+Normalisation = tuple[Sequence[float] | float | Tensor, Sequence[float] | float | Tensor]
+
+
+def are_several(models: Models) -> bool:
+    return isinstance(models, nn.ModuleList) or (isinstance(models, Iterable) and not isinstance(models, nn.Module))
+
+
+def as_list(models: Any) -> list[nn.Module]:
+    listed = list(models) if are_several(models) else [models]
+    if not listed:
+        raise UserError("There must be at least one model.")
+    return listed
+
+
+def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[float]]:
+    try:
+        mean, std = (torch.as_tensor(part, dtype=torch.float32).flatten() for part in normalised or (0.0, 1.0))
+        mean, std = torch.broadcast_tensors(mean, std)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"normalised must be (mean, std), each a number or one per channel; not {normalised}."
+        ) from error
+    if not (len(std) and (std > 0).all() and (mean + std).isfinite().all()):
+        raise UserError(f"normalised needs a finite mean, and a std above 0; not {normalised}.")
+    return mean.tolist(), std.tolist()
+
+
+def copy_as_member(model: nn.Module, normalised: Normalisation | None) -> Member:
+    if not isinstance(model, nn.Module) or any(isinstance(part, Method) for part in model.modules()):
+        raise UserError(f"A model must be a classifier that is a torch.nn.Module; not a {type(model).__name__}.")
+    return Member(ordinary_copy(model), *_mean_and_std(normalised)).beside_network()
+
+
+def in_unit_range(batch: Tensor, member: Member, is_first: bool) -> Tensor:
+    mean, std = member.mean, member.std
+    refusals.require_batch(batch)
+    if not batch.is_floating_point():
+        raise UserError(f"The images are {batch.dtype}. Pass floats, as the model takes them.")
+    if batch.dim() != 4 or len(mean) not in (1, batch.shape[1]):
+        raise UserError(f"A batch is (images, channels, height, width), not {tuple(batch.shape)}.")
+    if batch.device != mean.device:
+        raise UserError(f"The images are on {batch.device} and the method on {mean.device}. Move one with .to().")
+    if is_first and (mean / std).min() > 0.5 and 0 <= batch.min() <= batch.max() <= 1:
+        warnings.warn("The images are in [0, 1], though `normalised` says that they are normalised.", stacklevel=4)
+    return batch.detach() * std + mean
+
+
+def as_given(adapted: nn.Module, given: nn.Module) -> nn.Module:
+    """`adapted`, with the parameters frozen that are frozen in the user's own model."""
+    weights = dict(given.named_parameters())
+    for name, weight in adapted.named_parameters():
+        weight.requires_grad_(weights.get(name, weight).requires_grad)
+    return adapted

@@ -1,0 +1,95 @@
+"""Distillation: the answers of CLESP+ teach all the weights of each member, which then needs one pass."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.errors import UserError
+from tta_plugins.methods.base import EnsembleMethod, stacked
+from tta_plugins.methods.clesp_plus import CLESPPlus
+from tta_plugins.methods.parts.augment import shifted_view
+from tta_plugins.methods.parts.averaging import frozen_copy, move_towards
+from tta_plugins.methods.parts.losses import cross_entropy
+from tta_plugins.methods.parts.norm_layers import batch_norms, stored, tracking, use_statistics
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.options import Option
+from tta_plugins.utils.files import fingerprint
+
+WARM_UP, AVERAGED = 10, 20  # steps
+
+
+def image_keys(images: Tensor) -> list[str]:
+    """By which an image is known again, wherever it comes in a later epoch."""
+    return [fingerprint(image.tobytes()) for image in images.detach().float().cpu().numpy()]
+
+
+def _weights_and_statistics(network: nn.Module) -> list[Tensor]:
+    return [*network.parameters(), *(moment for layer in batch_norms(network) for moment in stored(layer))]
+
+
+class CLESPDistil(EnsembleMethod):
+    """`members` are the students, and moving averages of them predict. The `teachers` are by default their copies."""
+
+    options = {"flip": Option("CLESP_PLUS.FLIP")}
+    depends_on_batch = False
+
+    def __init__(
+        self,
+        members: Iterable[nn.Module],
+        optim: Optim = Optim(),
+        *,
+        combine: str | None = None,
+        flip: bool = True,
+        teachers: Iterable[nn.Module] = (),
+    ) -> None:
+        super().__init__(members, combine)
+        use_statistics(self.members, None)  # an earlier method may have switched them
+        self.averages = frozen_copy(self.members)
+        self.teacher = CLESPPlus(list(teachers) or frozen_copy(self.members), flip=flip)
+        self.optimizer, self.flip = optim(self.members.parameters()), flip
+        self.answers: dict[str, Tensor] = {}
+        self.steps = 0
+
+    def networks(self) -> list[nn.Module]:
+        return list(self.averages)
+
+    def predict(self, images: Tensor) -> Tensor:
+        return stacked([average(images) for average in self.averages])
+
+    def targets(self, images: Tensor) -> Tensor:
+        """The teacher's logits. It is asked about each image once."""
+        keys = image_keys(images)
+        if new := [place for place, key in enumerate(keys) if key not in self.answers]:
+            logits = self.teacher.step(images[new]).mean(0).log_softmax(1).cpu()
+            self.answers.update(zip((keys[place] for place in new), logits, strict=True))
+        return torch.stack([self.answers[key].to(images.device) for key in keys])
+
+    def learn(self, images: Tensor, targets: Tensor) -> None:
+        self.steps += 1
+        view, losses = shifted_view(images, self.flip), []
+        for layer in batch_norms(self.members):
+            layer.momentum = 1 / min(self.steps, WARM_UP)  # so that the first step replaces the source's statistics
+        self.optimizer.zero_grad()
+        for member in self.members:
+            with tracking(member):
+                logits = member(view)
+            if logits.shape != targets.shape:
+                raise UserError(f"The student has {logits.shape[-1]} classes, and its teachers {targets.shape[-1]}.")
+            losses.append(cross_entropy(logits, targets).mean())
+            self.optimizer.accumulate(losses[-1])
+        self.optimizer.apply_gradients(torch.stack(losses).sum(), lr_factor=min(1, self.steps / WARM_UP))
+        move_towards(*map(_weights_and_statistics, (self.averages, self.members)), rate=1 / min(self.steps, AVERAGED))
+
+    def adapt(self, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            logits = self.predict(images)
+        self.learn(images, self.targets(images))
+        return logits
+
+    def get_extra_state(self) -> Any:
+        return self.steps, dict(self.answers)
+
+    def set_extra_state(self, state: Any) -> None:
+        self.steps, self.answers = state[0], dict(state[1])

@@ -1,0 +1,53 @@
+"""Weighing the candidates, and resting those that lose. It knows nothing of the method that answers for them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, RESTORED, SOURCE, Candidate
+from tta_plugins.methods.clesp_plus.memory import Memory
+
+SPAN = 192  # images over which a candidate is judged
+PATIENCE = 2048  # images for which a finding stands without new evidence
+FAR = 1.5  # a difference in the log of a weight
+HEAD_START = 0.08  # the source's, over the class count: among few classes, a merely shifted boundary can score well
+
+
+def score(candidate: Candidate, logits: Tensor, memory: Memory) -> float:
+    """How much more often two votes match on one image than on different ones, as a part of what is possible.
+
+    A vote is a draw from the softmax of a member chosen at random, so one member is enough.
+    """
+    votes = logits.softmax(2).mean(0)
+    on_one_image = memory.mean(f"{candidate.name}/agreement", votes.square().sum(1).mean(), len(votes), SPAN)
+    by_chance = memory.mean(f"{candidate.name}/votes", votes.mean(0), len(votes), SPAN).square().sum()
+    head_start = HEAD_START / votes.shape[1] if candidate is SOURCE else 0.0
+    return ((on_one_image - by_chance) / (1 - by_chance + 1e-4)).item() + head_start
+
+
+def weighed(
+    logits_of: Callable[[Candidate], Tensor], memory: Memory, sharpness: float
+) -> tuple[Tensor, Candidate, float]:
+    """The weighted mean of the candidates' (members, batch, classes), then the one that leads and its score."""
+    age, resting, best_at_trial = memory.values.get("trial", (0, [], 0.0))
+    logits = {candidate: logits_of(candidate) for candidate in CANDIDATES if candidate.name not in resting}
+    scores = {candidate: score(candidate, logits[candidate], memory) for candidate in logits}
+
+    stream_has_changed = age >= SPAN and sharpness * abs(max(scores.values()) - best_at_trial) > FAR
+    if stream_has_changed or age >= PATIENCE:  # a new trial, from this batch on
+        for candidate in [candidate for candidate in CANDIDATES if candidate.name in resting]:
+            memory.forget(f"{candidate.name}/")
+            logits[candidate] = logits_of(candidate)
+            scores[candidate] = score(candidate, logits[candidate], memory)
+        age, resting = 0, []
+
+    leader, images = max(scores, key=scores.__getitem__), logits[RESTORED].shape[1]
+    if age < SPAN <= age + images:  # the trial ends
+        best_at_trial = scores[leader]
+        losers = [candidate for candidate in CANDIDATES if sharpness * (best_at_trial - scores[candidate]) > FAR]
+        resting = [candidate.name for candidate in losers if candidate is not RESTORED]  # learning needs that view
+    memory.values["trial"] = age + images, resting, best_at_trial
+    weights = (sharpness * torch.tensor(list(scores.values()))).softmax(0).tolist()
+    mean = torch.stack([weight * each for weight, each in zip(weights, logits.values(), strict=True)]).sum(0)
+    return mean, leader, scores[leader]

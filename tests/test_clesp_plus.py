@@ -35,8 +35,8 @@ def test_views_match_scipys_filters():
         return ndimage.correlate(pixels, np.outer(kernel, kernel)[None, None], mode="nearest")
 
     cross = ndimage.generate_binary_structure(2, 1)[None, None]
-    smoothed, despeckled = views.smoothed(batch, flip=True), views.despeckled(batch)
-    np.testing.assert_allclose(smoothed, smooth(batch.numpy()[..., ::-1], 0.2), atol=1e-6)
+    smoothed, despeckled = views.smoothed(batch), views.despeckled(batch)
+    np.testing.assert_allclose(smoothed, smooth(batch.numpy(), 0.2), atol=1e-6)
     median = ndimage.median_filter(batch.numpy(), footprint=cross, mode="nearest")
     np.testing.assert_allclose(despeckled, smooth(median, 0.15), atol=1e-6)
 
@@ -284,13 +284,6 @@ def test_beats_the_unadapted_ensemble_on_the_demo(demo, finish, stream):
     words = ("CORRUPTION.TYPE", "[gaussian_blur,contrast]", "CORRUPTION.NUM_EX", 400, *stream)
     errors = [finish(*demo(name, *words)).record["mean_error"] for name in ("source", "clesp_plus")]
     assert errors[1] < errors[0] - 10
-
-
-def test_a_baseline_given_the_views_learns_as_it_does_without(demo, finish):
-    runs = [finish(*demo("tent", "MODEL.SAVE_ADAPTED", True, "MODEL.ADD_VIEWS", on)) for on in (False, True)]
-    saved = [torch.load(run.folder / "members/pixelate5/member0.pt") for run in runs]
-    torch.testing.assert_close(*saved, atol=0, rtol=0)
-    assert not runs[0].predicts_as(runs[1])
 
 
 @pytest.mark.parametrize("revision", [1, 2])

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from helpers import write_image
 from PIL import Image
 
 from tta_plugins.catalogue import CORRUPTIONS, EXTRA_CORRUPTIONS
+from tta_plugins.data.elastic import elastic_transform
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +66,36 @@ def test_mistakes_are_named_and_nothing_is_mixed(command, refused):
     assert "is inside photos" in refused(*words, "photos/out") and "not empty" in refused(*words, ".")
     write_image(Path("photos/emu/c.png"), size=(20, 20))
     assert "another emu/c.png" in refused(*words, "data") and "smaller than the 32" in refused(*words, "other")
+
+
+def test_each_random_crop_is_its_own_image_and_the_same_in_every_domain(command, refused):
+    words = ("corrupt", "photos", "--out", "data", "--size", 32, "--corruptions", "clean,contrast", "--jobs", 1)
+    assert "Wrote 24 file(s)" in command(*words, "--crops", 3).out and len(set(contents("data").values())) == 24
+    clean, faint = (np.asarray(Image.open(f"data/{name}/emu/c_crop2.png")) for name in ("clean", "contrast"))
+    assert clean.shape == (32, 32, 3) and np.corrcoef(clean[..., 0].ravel(), faint[..., 0].ravel())[0, 1] > 0.95
+    assert "another crops" in refused(*words, "--crops", 2) and "at most 100" in refused(*words, "--crops", 101)
+
+
+def test_the_jpeg_step_has_imagenet_cs_quality(command):
+    command("corrupt", "photos", "--out", "data", "--corruptions", "clean", "--jobs", 1, "--jpeg")
+    Image.open("photos/emu/c.png").save("expected.jpg", quality=85)
+    assert np.array_equal(Image.open("data/clean/emu/c.png"), Image.open("expected.jpg"))
+
+
+@pytest.mark.parametrize(("severity", "least", "most"), [(1, 14, 28), (3, 2, 6)])
+def test_the_elastic_transform_moves_pixels_as_far_as_imagenet_cs(severity, least, most):
+    """Its affine part alone moves three points by up to 24.4 pixels along each axis at severity 1, and 4.9 at 3."""
+    places = np.stack([*np.indices((224, 224)), np.zeros((224, 224))], axis=2).astype(np.uint8)
+    moves = [elastic_transform(places, severity, np.random.default_rng(seed)) - places.astype(int) for seed in range(6)]
+    assert least < np.linalg.norm(moves, axis=3).mean() < most
+
+
+def test_a_folder_begun_with_the_earlier_elastic_transform_goes_on_with_it(command):
+    words = ("corrupt", "photos", "--out", "data", "--corruptions", "elastic_transform", "--jobs", 1)
+    command(*words)
+    recipe, new = json.loads(Path("data/.corrupt.json").read_text()), contents("data")
+    earlier = {key: recipe[key] for key in ("seed", "size", "crop", "severity", "images")}
+    Path("data/.corrupt.json").write_text(json.dumps(earlier))
+    shutil.rmtree("data/elastic_transform/emu")
+    assert "keeps the elastic transform" in command(*words).out
+    assert [name for name, made in contents("data").items() if made != new[name]] == ["elastic_transform/emu/c.png"]

@@ -140,3 +140,13 @@ def test_imagenet_c_as_its_archives_unpack(refused):
 def test_a_misplaced_cifar_c_is_not_downloaded_again(refused, data_dir):
     write_cifar(Path("data/CIFAR-10-C"))
     assert "DATA_DIR is the folder above it" in refused(*CIFAR, "DATA_DIR", data_dir)
+
+
+@pytest.mark.parametrize(("factory", "labels"), [("thousand", [0, 1, 999]), ("three", [0, 1, 2])])
+def test_folders_of_some_wordnet_ids_fit_a_model_of_all_thousand_or_of_those_alone(finish, factory, labels):
+    for number, name in enumerate(("n01440764", "n01443537", "n15075141")):
+        write_image(Path("data/fog", name, "a.png"), number)
+    run = finish(
+        "--cfg", "cfgs/folder/source.yaml", "MODEL.MEMBERS", f"python:helpers:{factory}", "TEST.SHUFFLE", False
+    )
+    assert run.predictions["label"].tolist() == labels

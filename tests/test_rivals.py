@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import images, members, tiny_vit
 from torch.nn import functional as F
+from torchvision.models import VisionTransformer
 
 from tta_plugins import Optim, UserError, adapt
 from tta_plugins.methods import adacontrast, rmt, santa, spa
@@ -271,3 +272,18 @@ def test_cottas_rule_is_the_fifth_percentile_of_clean_confidence_less_five_point
     model, plain = pair()
     expected = np.percentile(plain.eval()(CLEAN).softmax(1).amax(1).detach(), 5) - 0.05
     assert math.isclose(CoTTA(model, confidence="auto", source=[CLEAN]).confidence, expected, abs_tol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["sar", "deyo"])
+def test_the_top_layers_of_torchvisions_vit_learn_only_as_in_marsden_and_doeblers_framework(name):
+    vit = VisionTransformer(8, 4, num_layers=12, num_heads=1, hidden_dim=4, mlp_dim=4, num_classes=10)
+    methods = [adapt(vit, name, freeze_top_layers=frozen).method.methods[0] for frozen in (True, False)]
+    assert [len(method.optimizer.trained) // 2 for method in methods] == [18, 25]
+
+
+def test_spa_clips_its_noisy_copy_after_the_members_own_normalisation():
+    given = []
+    method = adapt(members(1), "spa", normalised=(0.45, 0.22))
+    method.method.networks()[0].network.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
+    method((images() - 0.45) / 0.22)
+    assert given[-1].abs().max().item() == pytest.approx(1, abs=1e-5) and given[0].abs().max() > 2

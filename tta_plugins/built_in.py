@@ -32,3 +32,8 @@ def use_of_source(keys: Mapping[str, Any]) -> tuple[bool, bool] | None:
     labels = name in ("rmt", "santa")
     by_key = (name == "eata" and not is_eta(keys)) or (name == "cotta" and "auto" in str(keys["COTTA.AP"]))
     return (labels or by_key or name == "foa", labels) if name in TITLES else None
+
+
+def revision_of_run(of_method: int, keys: Mapping[str, Any]) -> int:
+    """The views of `MODEL.ADD_VIEWS` have changed once, which counts as a revision of whatever has them."""
+    return of_method + bool(keys.get("MODEL.ADD_VIEWS"))

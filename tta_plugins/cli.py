@@ -7,11 +7,11 @@ from importlib import import_module
 
 from tta_plugins.utils.console import exit_status
 
-_COMMANDS = ("sweep", "tune", "report", "submit", "verify", "fetch", "list", "host", "speed", "corrupt")
+_COMMANDS = ("sweep", "reproduce", "tune", "report", "submit", "verify", "fetch", "list", "host", "speed", "corrupt")
 
 
 def _other_commands() -> str:
-    lines = [f"  {name:<8}{import_module(f'tta_plugins.commands.{name}').__doc__}" for name in _COMMANDS]
+    lines = [f"  {name:<11}{import_module(f'tta_plugins.commands.{name}').__doc__}" for name in _COMMANDS]
     return "\n".join(["other commands, each with its own --help:", *lines])
 
 

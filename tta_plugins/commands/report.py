@@ -15,6 +15,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("--combine", choices=RULES, type=str.lower, help="show every row under this rule, not its own")
     add("--rows", metavar="A,B", help="show only these methods, in this order")
     add("--columns", metavar="A,B", help="of the LaTeX tables, such as mean,time,memory (default: corruptions,mean)")
+    add("--published", action="store_true", help="add the literature's rows to each table whose setting is theirs")
     add("--no-plots", action="store_true")
 
 
@@ -28,6 +29,7 @@ def main(arguments: Namespace) -> None:
     from tta_plugins.results.collection import collect
     from tta_plugins.results.grid import printable
     from tta_plugins.results.grouping import compare
+    from tta_plugins.results.published.citing import with_published_rows
     from tta_plugins.results.report import write_report
     from tta_plugins.utils.files import user_path
 
@@ -35,6 +37,7 @@ def main(arguments: Namespace) -> None:
     comparisons = compare(runs, arguments.combine)
     rows = _listed(arguments.rows or "")
     comparisons = paper.with_rows(comparisons, rows) if rows else comparisons
+    comparisons = list(map(with_published_rows, comparisons)) if arguments.published else comparisons
     columns = paper.column_names(comparisons, _listed(arguments.columns or "") or paper.DEFAULT_COLUMNS)
     baseline = arguments.baseline or "source"
     if arguments.baseline and not any(tables.find_baseline(comparison, baseline) for comparison in comparisons):

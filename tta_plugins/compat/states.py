@@ -55,3 +55,8 @@ def upgrade_clesp_plus(state: dict[str, Any], prefix: str, new: Mapping[str, Any
         for name, value in new.items():
             if not name.startswith(("members.", "optimizer.")):
                 state.setdefault(prefix + name, value)
+
+
+def upgrade_with_views(state: dict[str, Any], prefix: str) -> None:
+    """`MODEL.ADD_VIEWS` remembered nothing of the stream."""
+    state.setdefault(f"{prefix}memory._extra_state", {})

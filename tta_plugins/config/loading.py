@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from tta_plugins import catalogue
+from tta_plugins.built_in import revision_of_run
 from tta_plugins.config import checks, keys, peers, registry
 from tta_plugins.config.class_names import class_names
 from tta_plugins.config.coercion import coerce
@@ -43,6 +44,10 @@ class Config:
     @property
     def dataset(self) -> type[Dataset]:
         return dataset_class(self.values["CORRUPTION.DATASET"])
+
+    @property
+    def revision(self) -> int:
+        return revision_of_run(self.method.revision, self.values)
 
     def to_yaml(self) -> str:
         filled = {key: value for key, value in self.values.items() if value != []}

@@ -48,6 +48,10 @@ class Cifar(CommonCorruptions):
     def class_names(self) -> list[str]:
         return self.listed_classes.split()
 
+    @classmethod
+    def downloads(cls) -> list[str]:
+        return [f"{cls.title}, from {cls.archive.url}", "the clean training set, for methods that take source images"]
+
     def looks_official(self, images: Images) -> bool:
         return tuple(images.labels[:5]) == self.first_labels
 

@@ -1,12 +1,13 @@
 """The standard corruptions (Hendrycks and Dietterich, 2019) of a user's own images, written as a folder data set."""
 
+import io
 import json
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -16,6 +17,7 @@ from filelock import FileLock
 from PIL import Image, ImageOps
 
 from tta_plugins.catalogue import CLEAN
+from tta_plugins.data.elastic import elastic_transform
 from tta_plugins.data.images import FileImages, Framing, fit_photo
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.utils.console import progress
@@ -33,6 +35,12 @@ class Recipe:
     size: int  # of the shorter side, at most; 0 keeps every image's own
     crop: bool
     severity: int  # that of the folders without one in their name; 0 if all have one
+    crops: int = 0  # random ones of each image; 0 takes the image once, whole
+    jpeg: bool = False
+    own_elastic: bool = True  # or else the package's, in a folder that was begun with it
+
+
+_BEFORE_THEY_WERE_RECORDED = {"crops": 0, "jpeg": False, "own_elastic": False}
 
 
 def domains_of(corruptions: Sequence[str], severities: Sequence[int]) -> Domains:
@@ -44,7 +52,22 @@ def domains_of(corruptions: Sequence[str], severities: Sequence[int]) -> Domains
     }
 
 
-def _sized(recipe: Recipe, image: Image.Image) -> Image.Image:
+def _seed(recipe: Recipe, *what: object) -> int:
+    """Each file has a seed of its own, so neither the workers nor a resume can change it."""
+    return int(fingerprint(recipe.seed, *what)[:8], 16)
+
+
+def _random_square(image: Image.Image, side: int, seed: int) -> Image.Image:
+    """With 60% to 90% of the area of the largest square that fits."""
+    rng = np.random.default_rng(seed)
+    length = min(image.size) * rng.uniform(0.6, 0.9) ** 0.5
+    left, top = (rng.uniform(0, whole - length) for whole in image.size)
+    return image.resize((side, side), Image.Resampling.BILINEAR, box=(left, top, left + length, top + length))
+
+
+def _sized(recipe: Recipe, seed: int, image: Image.Image) -> Image.Image:
+    if recipe.crops:
+        return _random_square(ImageOps.exif_transpose(image).convert("RGB"), recipe.size, seed)
     if recipe.crop:
         return fit_photo((recipe.size, recipe.size), image, _IMAGENET_CROP)
     image = ImageOps.exif_transpose(image).convert("RGB")
@@ -66,19 +89,29 @@ def _corrupted(pixels: np.ndarray, corruption: str, severity: int, seed: int) ->
         return corrupt(pixels, severity, corruption, **own_generator)
 
 
-def _write_image(source: Path, recipe: Recipe, work: tuple[str, list[tuple[Path, str, int]]]) -> int:
-    """Each file has a seed of its own, so neither the workers nor a resume can change it."""
-    name, targets = work
-    pixels = FileImages(source, [name], [0], partial(_sized, recipe))[0]
+def _through_jpeg(pixels: np.ndarray) -> np.ndarray:
+    """At the quality of ImageNet-C's files."""
+    stored = io.BytesIO()
+    Image.fromarray(pixels).save(stored, "JPEG", quality=85)
+    return np.asarray(Image.open(stored))
+
+
+def _write_image(source: Path, recipe: Recipe, work: tuple[str, int, list[tuple[Path, str, int]]]) -> int:
+    name, crop, targets = work
+    which = (name, crop) if recipe.crops else (name,)
+    pixels = FileImages(source, [name], [0], partial(_sized, recipe, _seed(recipe, *which)))[0]
     if min(pixels.shape[:2]) < LEAST_SIDE:
         raise UserError(
             f"{source / name} is smaller than the {LEAST_SIDE} pixels that the corruptions need. Add --crop."
         )
     for path, corruption, severity in targets:
-        seed = int(fingerprint(recipe.seed, name, corruption, severity)[:8], 16)
-        damaged = pixels if corruption == CLEAN else _corrupted(pixels, corruption, severity, seed)
+        seed = _seed(recipe, *which, corruption, severity)
+        if corruption == "elastic_transform" and recipe.own_elastic:
+            damaged = elastic_transform(pixels, severity, np.random.default_rng(seed))
+        else:
+            damaged = pixels if corruption == CLEAN else _corrupted(pixels, corruption, severity, seed)
         with replacing(path) as scratch:
-            Image.fromarray(damaged).save(scratch, "PNG", compress_level=1)
+            Image.fromarray(_through_jpeg(damaged) if recipe.jpeg else damaged).save(scratch, "PNG", compress_level=1)
     return len(targets)
 
 
@@ -89,21 +122,26 @@ def _png_names(names: Sequence[str]) -> dict[str, Path]:
     return {name: Path(name).with_suffix(".png") if name in alone else Path(f"{name}.png") for name in names}
 
 
-def _claim(out: Path, source: Path, names: Sequence[str], recipe: Recipe) -> None:
+def _claim(out: Path, source: Path, names: Sequence[str], recipe: Recipe) -> Recipe:
     """Go on only in a folder that is empty, or was made by the same recipe from images that have not changed."""
-    now = asdict(recipe) | {"images": {name: fingerprint((source / name).read_bytes()) for name in names}}
+    images = {name: fingerprint((source / name).read_bytes()) for name in names}
     if (out / _RECIPE).exists():
         try:
-            then = json.loads((out / _RECIPE).read_bytes())
-            changed = [key for key in asdict(recipe) if then[key] != now[key]]
-            changed += [name for name, digest in then["images"].items() if now["images"].get(name) != digest]
+            then = _BEFORE_THEY_WERE_RECORDED | json.loads((out / _RECIPE).read_bytes())
+            recipe = replace(recipe, own_elastic=then["own_elastic"] or not any(out.glob("elastic_transform*")))
+            changed = [key for key, value in asdict(recipe).items() if then[key] != value and key != "own_elastic"]
+            changed += [name for name, digest in then["images"].items() if images.get(name) != digest]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"{out / _RECIPE} is damaged: {first_line(error)}. Choose another --out.") from error
         if changed:
             raise UserError(f"{out} was made with another {changed[0]}. Choose another --out.")
     elif any(not path.name.startswith(".") for path in out.iterdir()):
         raise UserError(f"{out} is not empty. Choose another --out.")
-    write_json(out / _RECIPE, now)
+    if not recipe.own_elastic:
+        message = f"{out} keeps the elastic transform that it was begun with. For ImageNet-C's, choose another --out."
+        warnings.warn(message, stacklevel=1)
+    write_json(out / _RECIPE, asdict(recipe) | {"images": images})
+    return recipe
 
 
 def write_corruptions(
@@ -114,14 +152,16 @@ def write_corruptions(
         raise UserError(f"{out} is inside {source}, where it would be taken for a class. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / _LOCK):
-        _claim(out, source, names, recipe)
+        recipe = _claim(out, source, names, recipe)
         remove_scratch(out)
         work = []
         for name, png in _png_names(names).items():
-            targets = [(out / folder / png, *domain) for folder, domain in domains.items()]
-            if missing := [target for target in targets if not target[0].exists()]:
-                work.append((name, missing))
-        total, to_do = len(names) * len(domains), sum(len(targets) for _, targets in work)
+            for crop in range(recipe.crops or 1):
+                file = png.with_stem(f"{png.stem}_crop{crop + 1}") if recipe.crops else png
+                targets = [(out / folder / file, *domain) for folder, domain in domains.items()]
+                if missing := [target for target in targets if not target[0].exists()]:
+                    work.append((name, crop, missing))
+        total, to_do = len(names) * (recipe.crops or 1) * len(domains), sum(len(targets) for *_, targets in work)
         pool = ProcessPoolExecutor(jobs, get_context("spawn"))
         try:
             with progress(total, initial=total - to_do, unit="image") as bar:

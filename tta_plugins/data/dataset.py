@@ -95,6 +95,11 @@ class Dataset(ABC):
         return cls.standard_names(request.domains)
 
     @classmethod
+    def downloads(cls) -> list[str]:
+        """In words, what a run needs from the internet."""
+        return []
+
+    @classmethod
     def scored_images(cls) -> int:
         return cls.images if cls.standard_count == -1 else cls.standard_count
 
@@ -112,6 +117,11 @@ class Dataset(ABC):
     def class_mask(self) -> list[int] | None:
         """Which outputs of a member are this set's classes, if it has only some of those that members know."""
         return None
+
+    @property
+    def wider_class_names(self) -> list[str]:
+        """A known list that holds this set's classes among others. Members that have all of it are scored on all."""
+        return []
 
     @property
     def source_is_in_stream(self) -> bool:

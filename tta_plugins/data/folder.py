@@ -1,5 +1,6 @@
 """A user's own images: `DATA_DIR/<domain>/<class>/<image>`, or `DATA_DIR/<domain>/<image>` without labels."""
 
+import re
 import warnings
 from collections import Counter
 from functools import partial
@@ -46,6 +47,15 @@ class Folder(Dataset):
     @property
     def class_names(self) -> list[str]:
         return self._class_names
+
+    @property
+    def wider_class_names(self) -> list[str]:
+        if self.request.class_names or not all(re.fullmatch(r"n\d{8}", name) for name in self.class_names):
+            return []
+        from timm.data import ImageNetInfo
+
+        wordnet_ids = ImageNetInfo().label_names()
+        return wordnet_ids if set(self.class_names) < set(wordnet_ids) else []
 
     @property
     def passed_over(self) -> list[Path]:

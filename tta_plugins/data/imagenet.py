@@ -67,6 +67,11 @@ class ImageNetC(CommonCorruptions):
     def _list_is_enough(self) -> bool:
         return self.request.takes_first and 0 < self.request.count <= self.standard_count
 
+    @classmethod
+    def downloads(cls) -> list[str]:
+        clean = "by hand, for methods that take source images: ImageNet's validation set, from https://image-net.org"
+        return [f"by hand: {cls.title}, from {_ARCHIVES}", clean]
+
     def looks_official(self, images: Images) -> bool:
         return len(images) in (len(robustbench_list()), self.images) and images[0].shape[:2] == self.size
 

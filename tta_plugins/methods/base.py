@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import torch
@@ -83,6 +83,10 @@ class Method(Resettable, EarlierAttributes, metaclass=Constructed):
     def answers_after_learning(self, batch_size: int) -> bool:
         """Whether `adapt` returns its final answer, so that an episodic run need not predict the batch again."""
         return False
+
+    def hand_over_correction(self) -> Callable[[Tensor], Tensor]:
+        """Stop rescaling the logits that `adapt` returns, and give that last step to a caller who first weighs them."""
+        return lambda logits: logits
 
     def replayable(self, batch_size: int) -> bool:
         """Whether `adapt` has fixed shapes, never waits for the device, and changes only tensors, in place."""

@@ -11,7 +11,7 @@ from tta_plugins.methods.parts.losses import entropy
 from tta_plugins.methods.parts.norm_layers import in_top_layers
 from tta_plugins.methods.parts.norm_tuning import NormTuning
 from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN
+from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN, FREEZE_TOP_LAYERS
 from tta_plugins.options import Option
 
 
@@ -36,6 +36,7 @@ class DeYO(NormTuning):
         "weigh_drop": Option("DEYO.REWEIGHT_PLPD"),
         "destruction": Option("DEYO.AUG_TYPE", choices=("patch",)),
         "patches": Option("DEYO.PATCH_LEN", low=2),
+        "freeze_top_layers": FREEZE_TOP_LAYERS,
     }
     leaves_frozen_weights = True
     resnet_and_vit_lr = (2.5e-4, 1e-3)
@@ -51,13 +52,15 @@ class DeYO(NormTuning):
         weigh_drop: bool = True,
         destruction: str = "patch",
         patches: int = 4,
+        freeze_top_layers: bool = True,
     ) -> None:
+        self.freeze_top_layers = freeze_top_layers  # the base class asks `leaves_alone`
         super().__init__(model, optim)
         self.entropy_cut, self.entropy_margin, self.least_drop = entropy_cut, entropy_margin, least_drop
         self.weigh_entropy, self.weigh_drop, self.patches = weigh_entropy, weigh_drop, patches
 
     def leaves_alone(self, layer_name: str) -> bool:  # type: ignore[override]
-        return in_top_layers(self.model)(layer_name)
+        return self.freeze_top_layers and in_top_layers(self.model)(layer_name)
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
         most = math.log(logits.shape[1])

@@ -1,5 +1,7 @@
 """ROID: weighted samples, weight ensembling and prior correction (Marsden et al., 2024, arXiv:2306.00650)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -82,6 +84,10 @@ class ROID(NormTuning):
 
     def ensemble_weights(self) -> None:
         move_towards(self.optimizer.trained, self.source.values(), 1 - self.source_momentum)
+
+    def hand_over_correction(self) -> Callable[[Tensor], Tensor]:
+        corrects, self.prior_correction = self.prior_correction, False
+        return _correct_prior if corrects else super().hand_over_correction()
 
     def adapt(self, images: Tensor) -> Tensor:
         logits = self.model(images).float()

@@ -16,25 +16,35 @@ from tta_plugins.methods.parts.norm_layers import (
     use_batch_statistics,
 )
 from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN
+from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN, FREEZE_TOP_LAYERS
 from tta_plugins.options import Option
 
 RADIUS = 0.05
 
 
 class SAR(ModelMethod):
-    options = {"entropy_margin": ENTROPY_MARGIN, "recovery": Option("SAR.RESET_CONSTANT_EM", low=0)}
+    options = {
+        "entropy_margin": ENTROPY_MARGIN,
+        "recovery": Option("SAR.RESET_CONSTANT_EM", low=0),
+        "freeze_top_layers": FREEZE_TOP_LAYERS,
+    }
     leaves_frozen_weights = True
     resnet_and_vit_lr = (2.5e-4, 1e-3)
 
     def __init__(
-        self, model: nn.Module, optim: Optim = Optim("SGD"), entropy_margin: float = 0.4, recovery: float = 0.2
+        self,
+        model: nn.Module,
+        optim: Optim = Optim("SGD"),
+        entropy_margin: float = 0.4,
+        recovery: float = 0.2,
+        freeze_top_layers: bool = True,
     ) -> None:
         super().__init__(model)
         if optim.method != "SGD":
             warnings.warn(f"SAR is defined over SGD: it runs with SGD, not OPTIM.METHOD {optim.method}.", stacklevel=2)
         use_batch_statistics(model)
-        self.optimizer = replace(optim, method="SGD", nesterov=False)(norm_parameters(model, in_top_layers(model)))
+        trained = norm_parameters(model, in_top_layers(model)) if freeze_top_layers else norm_parameters(model)
+        self.optimizer = replace(optim, method="SGD", nesterov=False)(trained)
         self.entropy_margin, self.recovery = entropy_margin, recovery
         self.mean_loss = RunningMean()
 

@@ -34,7 +34,7 @@ def without_some_low_frequencies(images: Tensor, share: float) -> Tensor:
 
 
 class SPA(FeatureMethod):
-    """It damages the images as values from -1 to 1, as its authors do."""
+    """It damages the images after their normalisation, and clips the noisy ones to -1 and 1, as its authors do."""
 
     options = {
         "mask_share": Option("SPA.MASK_RATIO", low=0, high=1, per_member=True),
@@ -65,22 +65,29 @@ class SPA(FeatureMethod):
         self.noise_roots = nn.Parameter(start)
         self.adversary = Optim("SGD", -1.0, nesterov=False)([self.noise_roots])  # puts the noise where it hurts most
 
+    def _normalisation(self) -> tuple[Tensor | float, Tensor | float]:
+        """A network that normalises inside itself does not tell how, so it gets that of the authors' ViT."""
+        is_given = bool(self.model.mean.any() or (self.model.std != 1).any())
+        return (self.model.mean, self.model.std) if is_given else (0.5, 0.5)
+
     def _with_noise(self, images: Tensor) -> Tensor:
         amounts = F.interpolate(self.noise_roots.square()[None, None], images.shape[2:])
         return ((1 - amounts) * images + amounts * torch.randn_like(images[0])).clamp(-1, 1)
 
     def _loss(self, damaged: Tensor, target: Tensor) -> Tensor:
-        logits = self.head(self.predictor(self.embed((damaged + 1) / 2)[0]))
+        mean, std = self._normalisation()
+        logits = self.head(self.predictor(self.embed(damaged * std + mean)[0]))
         less_sure = target.softmax(1).amax(1) > logits.softmax(1).amax(1)
         return (kl_divergence(logits, target) * less_sure).sum() / less_sure.sum().clamp_min(1)
 
     def adapt(self, images: Tensor) -> Tensor:
         with torch.no_grad():
             target = self.model(images).float()
-        signed = 2 * images - 1
-        masked = self._loss(without_some_low_frequencies(signed, self.mask_share), target)
+        mean, std = self._normalisation()
+        normalised = (images - mean) / std
+        masked = self._loss(without_some_low_frequencies(normalised, self.mask_share), target)
         self.optimizer.backward(masked)
-        noisy = self._loss(self._with_noise(signed), target)
+        noisy = self._loss(self._with_noise(normalised), target)
         self.adversary.backward(noisy)  # which adds to the model's gradients too
         for optimizer in (self.optimizer, self.adversary):
             optimizer.apply_gradients(masked + noisy)

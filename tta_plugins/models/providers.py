@@ -173,5 +173,9 @@ def load_member(spec: MemberSpec, needs: Needs) -> Member:
     member = spec.provider.build(spec, needs)
     member.name = spec.title
     if spec.normalisation:
+        own = member.mean, member.std
         member.set_normalisation(*spec.normalisation)
+        member.published &= all(
+            a.shape == b.shape and a.allclose(b) for a, b in zip(own, (member.mean, member.std), strict=True)
+        )
     return member

@@ -73,12 +73,22 @@ class Row:
         return float(np.mean([record[field_name] for record in self.records]))
 
 
+@dataclass(frozen=True)
+class CitedRow:
+    """From the literature, and not from a run."""
+
+    name: str
+    errors: dict[str, float]  # by corruption, and "mean"
+    citations: tuple[str, ...]
+
+
 @dataclass
 class Comparison:
     facts: dict[str, Any]  # what all its runs share
     marks: dict[str, Any]  # what none of them contradicts
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
+    cited: list[CitedRow] = field(default_factory=list)
 
     @property
     def example(self) -> Record:

@@ -128,7 +128,9 @@ def comparison_table(comparison: Comparison, chosen: Sequence[str] = DEFAULT_COL
         chosen = [name for name in chosen if name != "corruptions"]
     columns = [column for name in chosen for column in _columns(comparison, name)]
     notes = [f"Members: {_members(comparison)}.", *_fine_print(comparison.rows)]
-    return _grid(f"Error (%) on {_in_words(comparison.title)}", labels, columns, notes)
+    grid = _grid(f"Error (%) on {_in_words(comparison.title)}", labels, columns, notes)
+    headings = {names.column_name(name): name for name in comparison.corruptions} | {"Mean": "mean"}
+    return tables.with_cited(grid, comparison, headings)
 
 
 def _headings(comparisons: Sequence[Comparison]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from tta_plugins.built_in import revision_of_run
 from tta_plugins.catalogue import REVISIONS
 from tta_plugins.compat.records import upgraded_record
 from tta_plugins.data.registry import facts_of
@@ -61,7 +62,8 @@ def revision_label(record: Record) -> str:
 
 def title(record: Record) -> str:
     """The run's name, with its revision unless that is the method's present one."""
-    outdated = record["earlier_revisions"] or record["revision"] < REVISIONS.get(record["method"], 1)
+    present = revision_of_run(REVISIONS.get(record["method"], 1), record["hyperparameters"])
+    outdated = record["earlier_revisions"] or record["revision"] < present
     return f"{record['name']} ({revision_label(record)})" if outdated else record["name"]
 
 

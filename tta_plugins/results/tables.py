@@ -1,6 +1,7 @@
 """The tables of one comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ def privileges(row: Row) -> str:
         "labels": record["labels_used"],
         "tuning": "tuning" in record and not record["tuning"]["on_test_data"],
         "tuning on test data": record.get("tuning", {}).get("on_test_data"),
+        "added views": record["hyperparameters"].get("MODEL.ADD_VIEWS"),
         "reset each batch": record["hyperparameters"].get("MODEL.EPISODIC"),
         record["precision"]: record["precision"] != "float32",
     }
@@ -55,6 +57,19 @@ def _notes(comparison: Comparison) -> list[str]:
     return [note for note in notes + comparison.notes if note]
 
 
+def with_cited(grid: Grid, comparison: Comparison, columns: Mapping[str, str]) -> Grid:
+    """The grid with the comparison's cited rows. `columns` says which heading shows which corruption, or "mean"."""
+    if not comparison.cited:
+        return grid
+    shown = [columns.get(heading) for heading in grid.header[1:]]
+    rows = [
+        [row.name, *(f"{row.errors[name]:.1f}" if name in row.errors else "" for name in shown)]
+        for row in comparison.cited
+    ]
+    citations = "; ".join(dict.fromkeys(citation for row in comparison.cited for citation in row.citations))
+    return replace(grid, rows=grid.rows + rows, notes=[*grid.notes, f"Published rows are copied from {citations}."])
+
+
 def by_corruption(comparison: Comparison) -> Grid:
     names, cells, means = comparison.corruptions, [], []
     for row in comparison.rows:
@@ -75,7 +90,8 @@ def by_corruption(comparison: Comparison) -> Grid:
         "parameters",
         "uses",
     ]
-    return Grid(f"Error in %: {comparison.title}", header, cells, _notes(comparison), _lowest(np.array(means)))
+    grid = Grid(f"Error in %: {comparison.title}", header, cells, _notes(comparison), _lowest(np.array(means)))
+    return with_cited(grid, comparison, dict(zip(_short(names), names, strict=True)) | {"mean": "mean"})
 
 
 def by_member(comparison: Comparison) -> Grid:

@@ -86,10 +86,18 @@ def _shown(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
+def _differing(found: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    return [
+        f"{key}: {_shown(value)}, not {_shown(wanted[key])}" for key, value in found.items() if value != wanted[key]
+    ]
+
+
+def stream_departures(record: Record, track: str) -> list[str]:
+    return _differing(_as_run(record), TRACKS[track])
+
+
 def departures(records: Sequence[Record], track: str) -> list[str]:
     """`records` are the seeds of one method."""
-    wanted = TRACKS[track] | {"seeds": SEEDS}
-    seeds = {"seeds": sorted(record["seed"] for record in records)}
-    found = [(name, value) for record in records for name, value in (_as_run(record) | seeds).items()]
-    lines = [f"{name}: {_shown(value)}, not {_shown(wanted[name])}" for name, value in found if value != wanted[name]]
-    return list(dict.fromkeys(lines))
+    lines = [line for record in records for line in stream_departures(record, track)]
+    seeds = _differing({"seeds": sorted(record["seed"] for record in records)}, {"seeds": SEEDS})
+    return list(dict.fromkeys(lines + seeds))

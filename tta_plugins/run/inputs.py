@@ -1,6 +1,8 @@
 """A run's members and stream, loaded and checked before any adaptation."""
 
 import warnings
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from tta_plugins.catalogue import CLEAN
 from tta_plugins.config.loading import Config
 from tta_plugins.data.batches import Batches, Samples
+from tta_plugins.data.dataset import Request
 from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.data.listing import describe_passed_over, is_hidden
 from tta_plugins.errors import UserError
@@ -33,15 +36,21 @@ class Inputs:
         request = plan.request_of(config, max(spec.provider.side(spec.name) for spec in self.specs), self._framing())
         self.stream, self.names = plan.stream_of(config), config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
-        self.dataset = config.dataset(request)
+        self._open(request)
+        self.members = [self._load(spec) for spec in self.specs]
+        counts = self._try_members()
+        if set(counts) == {len(wider := self.dataset.wider_class_names)}:
+            self._open(replace(request, class_names=wider))
+        self.classes = self._agreed(counts)
+        self.notes = self._account_for_files()
+
+    def _open(self, request: Request) -> None:
+        self.dataset = self.config.dataset(request)
         self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
         for stage in self.stages:
             self._check(self.samples(stage.domains))
-        self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
-        self.source = self._source() if config.method.needs_source(config.method_arguments()) else None
-        self.members = [self._load(spec) for spec in self.specs]
-        self.classes = self._try_members()
-        self.notes = self._account_for_files()
+        self.clean = self.samples(((CLEAN, 0),)) if self.cfg.TEST.CLEAN_AFTER else None
+        self.source = self._source() if self.config.method.needs_source(self.config.method_arguments()) else None
 
     def _framing(self) -> Framing:
         """Members that frame photographs differently all get the usual crop, as they share one stream."""
@@ -75,6 +84,9 @@ class Inputs:
         weights_dir = user_path(self.cfg.MODEL.WEIGHTS_DIR) if self.cfg.MODEL.WEIGHTS_DIR else None
         classes = 0 if self.dataset.class_mask else self.dataset.classes
         needs = Needs(classes, user_path(self.cfg.CKPT_DIR), weights_dir, lambda: self.dataset.class_names)
+        if spec.checkpoint and (wider := self.dataset.wider_class_names):
+            with suppress(UserError):  # its head may as well have only the data's classes
+                return load_member(spec, replace(needs, classes=len(wider))).to(self.device)
         return load_member(spec, needs).to(self.device)
 
     def _mask(self, member: Member, outputs: int) -> int:
@@ -85,21 +97,25 @@ class Inputs:
         member.set_class_mask(mask)
         return len(mask)
 
-    def _try_members(self) -> int:
-        """Run each member on the stream's first image, and return the class count that they all must have."""
-        first, classes = self.samples(self.stages[0].domains), self.dataset.classes
+    def _try_members(self) -> list[int]:
+        """Run each member on the stream's first image, and return their class counts."""
+        first = self.samples(self.stages[0].domains)
         image = torch.tensor(first.sources[first.domains[0]][first.indices[0]].copy(), device=self.device)
         probe = image.permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
         self.image_shape = list(probe.shape[2:])
         counts = [self._mask(member, self._size_images_for(member, probe)) for member in self.members]
+        if self.cfg.SPEED.CHANNELS_LAST in ("always", self.device.type):
+            for member in self.members:
+                member.try_channels_last(probe)
+        return counts
+
+    def _agreed(self, counts: list[int]) -> int:
+        classes = self.dataset.classes
         if len({*counts, classes or counts[0]}) > 1:
             listed = ", ".join(f"{member.name} has {n}" for member, n in zip(self.members, counts, strict=True))
             hint = "" if self.dataset.corruptions else " List them all in CORRUPTION.CLASSES."
             in_data = f" The data has {classes}.{hint}" if classes else ""
             raise UserError(f"The class counts differ: {listed}.{in_data}")
-        if self.cfg.SPEED.CHANNELS_LAST in ("always", self.device.type):
-            for member in self.members:
-                member.try_channels_last(probe)
         return counts[0]
 
     def samples(self, domains: tuple[tuple[str, int], ...]) -> Samples:

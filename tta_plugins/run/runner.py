@@ -92,7 +92,7 @@ def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoi
 
 def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list[str]) -> None:
     checkpoint = Checkpoint.resume(folder / "checkpoint.pt", origin.of_checkpoint, loop.schedule)
-    revision = loop.inputs.config.method.revision
+    revision = loop.inputs.config.revision
     if earlier := sorted(set(checkpoint.revisions) - {revision}):
         message = f"This run began under revision {earlier[0]} of its method and ends under revision {revision}."
         warnings.warn(message, stacklevel=1)
@@ -123,7 +123,7 @@ def _is_finished(folder: Path, origin: Provenance, revision: int) -> bool:
 
 def run(config: Config, force: bool = False) -> Path:
     """Run, resume, or find finished. With `force`, start again. Returns the run's folder."""
-    folder, revision = naming.run_folder(config), config.method.revision
+    folder, revision = naming.run_folder(config), config.revision
     with console.logged_warnings() as warned, device.explaining_memory_errors():
         inputs = Inputs(config)
         origin = Provenance(inputs)

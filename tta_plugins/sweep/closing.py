@@ -7,7 +7,7 @@ from tta_plugins.results.grouping import compare
 from tta_plugins.sweep.planning import Job
 
 
-def print_tables(jobs: list[Job], failures: dict[str, str]) -> None:
+def finished_runs(jobs: list[Job], failures: dict[str, str]) -> list[Run]:
     """A damaged record is added to `failures`."""
     runs = []
     for job in jobs:
@@ -16,6 +16,10 @@ def print_tables(jobs: list[Job], failures: dict[str, str]) -> None:
                 runs.append(Run(record.read(job.folder / record.RESULTS), str(job.folder)))
         except UserError as error:
             failures[job.folder.name] = f"{error}. Remove its folder to run it again."
-    for comparison in compare(runs):
+    return runs
+
+
+def print_tables(jobs: list[Job], failures: dict[str, str]) -> None:
+    for comparison in compare(finished_runs(jobs, failures)):
         grid = tables.by_corruption(comparison) if comparison.has_labels else tables.by_health(comparison)
         print(f"\n{grid.to_text()}")

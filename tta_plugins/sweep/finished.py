@@ -44,7 +44,7 @@ def stale(jobs: list[Job]) -> dict[str, str]:
             except (UserError, OSError) as error:
                 reasons[job.folder.name] = str(error)
             else:
-                for doubt in provenance.doubts(found, job.config.method.revision):
+                for doubt in provenance.doubts(found, job.config.revision):
                     print(f"{job.folder.name}: {doubt}")
     return reasons
 

@@ -41,7 +41,7 @@ class Views(NamedTuple):
 
     def of(self, candidate: Candidate, images: Tensor, memory: Memory) -> Tensor:
         if candidate is RESTORED and self.filtered:
-            return views.smoothed(with_natural_spectrum(images, memory), flip=False)
+            return views.smoothed(with_natural_spectrum(images, memory))
         if candidate is DESPECKLED and self.filtered:
             mirrored = images.flip(3) if self.flip else images
             return views.despeckled(mirrored) if self.despeckle else mirrored

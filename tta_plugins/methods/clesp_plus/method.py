@@ -24,7 +24,7 @@ from tta_plugins.methods.clesp_plus.classes import is_ordered, judge_classes
 from tta_plugins.methods.clesp_plus.exporting import as_candidate
 from tta_plugins.methods.clesp_plus.memory import LEAST_BATCH, Memory
 from tta_plugins.methods.clesp_plus.statistics import BlendedStatistics
-from tta_plugins.methods.clesp_plus.weighing import SPAN, weighed
+from tta_plugins.methods.clesp_plus.weighing import SHARPNESS, SPAN, weighed
 from tta_plugins.methods.parts import class_mix, losses, voting
 from tta_plugins.methods.parts.augment import per_image_view
 from tta_plugins.methods.parts.averaging import SourceWeights, move_towards
@@ -74,7 +74,7 @@ class CLESPPlus(EnsembleMethod):
         filtered_views: bool = True,
         despeckle: bool = True,
         swap_views: bool = True,
-        sharpness: float = 30.0,
+        sharpness: float = SHARPNESS,
         flip: bool = True,
         balance: bool = True,
         augment: bool = True,

@@ -8,6 +8,7 @@ from torch import Tensor
 from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, RESTORED, SOURCE, Candidate
 from tta_plugins.methods.clesp_plus.memory import Memory
 
+SHARPNESS = 30.0  # from a difference in score to one in the log of a weight
 SPAN = 192  # images over which a candidate is judged
 PATIENCE = 2048  # images for which a finding stands without new evidence
 FAR = 1.5  # a difference in the log of a weight
@@ -24,6 +25,11 @@ def score(candidate: Candidate, logits: Tensor, memory: Memory) -> float:
     by_chance = memory.mean(f"{candidate.name}/votes", votes.mean(0), len(votes), SPAN).square().sum()
     head_start = HEAD_START / votes.shape[1] if candidate is SOURCE else 0.0
     return ((on_one_image - by_chance) / (1 - by_chance + 1e-4)).item() + head_start
+
+
+def weighted_mean(logits: dict[Candidate, Tensor], scores: dict[Candidate, float], sharpness: float) -> Tensor:
+    weights = (sharpness * torch.tensor([scores[candidate] for candidate in logits])).softmax(0).tolist()
+    return torch.stack([weight * each for weight, each in zip(weights, logits.values(), strict=True)]).sum(0)
 
 
 def weighed(
@@ -48,6 +54,4 @@ def weighed(
         losers = [candidate for candidate in CANDIDATES if sharpness * (best_at_trial - scores[candidate]) > FAR]
         resting = [candidate.name for candidate in losers if candidate is not RESTORED]  # learning needs that view
     memory.values["trial"] = age + images, resting, best_at_trial
-    weights = (sharpness * torch.tensor(list(scores.values()))).softmax(0).tolist()
-    mean = torch.stack([weight * each for weight, each in zip(weights, logits.values(), strict=True)]).sum(0)
-    return mean, leader, scores[leader]
+    return weighted_mean(logits, scores, sharpness), leader, scores[leader]

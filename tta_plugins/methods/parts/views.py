@@ -1,9 +1,7 @@
-"""Fixed views of a batch, and letting the members' agreement choose among them."""
+"""Filters for a batch of images."""
 
 from torch import Tensor
 from torch.nn import functional as F
-
-SHARPNESS = 30.0
 
 
 def _neighbours(images: Tensor) -> list[Tensor]:
@@ -20,8 +18,8 @@ def _smooth(images: Tensor, side: float) -> Tensor:
     return images
 
 
-def smoothed(images: Tensor, flip: bool) -> Tensor:
-    return _smooth(images.flip(3) if flip else images, 0.2)
+def smoothed(images: Tensor) -> Tensor:
+    return _smooth(images, 0.2)
 
 
 def despeckled(images: Tensor) -> Tensor:
@@ -31,8 +29,3 @@ def despeckled(images: Tensor) -> Tensor:
     first = left.minimum(right).maximum(up.minimum(down))
     second = left.maximum(right).minimum(up.maximum(down))
     return _smooth(images.clamp(first.minimum(second), first.maximum(second)), 0.15)
-
-
-def merge(logits: Tensor, agreements: Tensor, sharpness: float = SHARPNESS) -> Tensor:
-    """Average (views, members, batch, classes) over the views, favouring those on which the members agree."""
-    return (logits * (sharpness * agreements).softmax(0).view(-1, 1, 1, 1)).sum(0)

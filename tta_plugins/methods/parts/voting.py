@@ -40,8 +40,3 @@ def ensemble_logits(logits: Tensor, rule: str) -> Tensor:
     if rule == "vote":
         return of_member(logits, elect(logits).teacher)
     return logits.log_softmax(2).logsumexp(0) if rule == "mean_prob" else logits.mean(0)
-
-
-def agreement(logits: Tensor) -> Tensor:
-    """For each sample, the share of members that predict what the mean logit predicts."""
-    return (logits.argmax(-1) == logits.mean(-3, keepdim=True).argmax(-1)).float().mean(-2)

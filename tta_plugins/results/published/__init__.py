@@ -1,0 +1,1 @@
+"""The literature's figures, and ours beside them."""

@@ -1,0 +1,123 @@
+# Errors in % from the literature, copied and not measured by us: continual, severity 5, in the standard order.
+# A row has `errors`, by corruption, only where some source gives them for the very run that has its mean.
+sources:
+  benchmark: Marsden and Döbler, github.com/mariodoebler/test-time-adaptation, classification/benchmark.md at 8b2ed63
+  tent: Wang et al. (2021), github.com/DequanWang/tent, README.md
+  reprint: '"Diffusion-calibrated continual test-time adaptation" (AAAI 2026), Tables 1 to 3, which reprint earlier rows'
+
+# Tolerances are in points. Tent, and EATA on CIFAR-100-C, get 2, since published runs of them differ by nearly that.
+settings:
+  cifar10c:
+    dataset: cifar10c
+    members: [robustbench:Standard]
+    weights: RobustBench's WRN-28-10 (Standard), from Google Drive
+    rows:
+      source:
+        mean: 43.5
+        tolerance: 0.15
+        errors: [72.3, 65.7, 72.9, 46.9, 54.3, 34.8, 42.0, 25.1, 41.3, 26.0, 9.3, 46.7, 26.6, 58.5, 30.3]
+        sources: [benchmark, tent]
+      norm:
+        mean: 20.4
+        tolerance: 0.3
+        errors: [28.1, 26.1, 36.3, 12.8, 35.3, 14.2, 12.1, 17.3, 17.4, 15.3, 8.4, 12.6, 23.8, 19.7, 27.3]
+        sources: [benchmark, tent]
+      tent: {mean: 20.0, tolerance: 2.0}
+      eata: {mean: 17.9}
+      sar: {mean: 20.4}
+      cotta:
+        mean: 16.5
+        errors: [24.6, 21.9, 26.5, 11.9, 27.8, 12.4, 10.6, 15.2, 14.4, 12.8, 7.4, 11.1, 18.7, 13.6, 17.8]
+        sources: [benchmark, reprint]
+      rotta: {mean: 19.3}
+      adacontrast: {mean: 18.5}
+      lame: {mean: 64.3}
+      roid:
+        mean: 16.2
+        errors: [23.7, 18.7, 26.4, 11.5, 28.1, 12.4, 10.1, 14.7, 14.3, 12.0, 7.5, 9.3, 19.8, 14.5, 20.3]
+        sources: [benchmark, reprint]
+
+  cifar100c:
+    dataset: cifar100c
+    members: [robustbench:Hendrycks2020AugMix_ResNeXt]
+    weights: RobustBench's ResNeXt-29 (Hendrycks2020AugMix_ResNeXt), from Google Drive
+    rows:
+      source:
+        mean: 46.4
+        tolerance: 0.15
+        errors: [73.0, 68.0, 39.4, 29.3, 54.1, 30.8, 28.8, 39.5, 45.8, 50.3, 29.5, 55.1, 37.2, 74.7, 41.2]
+        sources: [benchmark, reprint]
+      norm:
+        mean: 35.4
+        tolerance: 0.3
+        errors: [42.1, 40.7, 42.7, 27.6, 41.9, 29.7, 27.9, 34.9, 35.0, 41.5, 26.5, 30.3, 35.7, 32.9, 41.2]
+        sources: [benchmark, reprint]
+      tent: {mean: 62.2, tolerance: 2.0}
+      eata: {mean: 32.2, tolerance: 2.0}
+      sar: {mean: 32.0}
+      cotta: {mean: 32.8}
+      rotta: {mean: 34.8}
+      adacontrast: {mean: 33.5}
+      lame: {mean: 98.5}
+      roid:
+        mean: 29.3
+        errors: [36.5, 31.9, 33.2, 24.9, 34.9, 26.8, 24.3, 28.9, 28.5, 31.1, 22.8, 24.2, 30.7, 26.5, 34.4]
+        sources: [benchmark, reprint]
+
+  imagenetc:
+    dataset: imagenetc
+    members: [torchvision:resnet50:IMAGENET1K_V1, timm:resnet50.tv_in1k]  # the same weights
+    weights: torchvision's ResNet-50 (V1), from download.pytorch.org
+    rows:
+      source:
+        mean: 82.0
+        tolerance: 0.15
+        errors: [97.8, 97.1, 98.2, 81.7, 89.8, 85.2, 78.0, 83.5, 77.0, 75.9, 41.3, 94.5, 82.5, 79.3, 68.5]
+        sources: [benchmark, reprint]
+      norm: {mean: 68.6, tolerance: 0.3}
+      tent: {mean: 62.6, tolerance: 2.0}
+      eata: {mean: 58.0, departure: &fisher "its clean images are from the validation set, not the training set"}
+      sar: {mean: 61.9}
+      cotta:
+        mean: 63.1
+        errors: [84.5, 82.0, 80.4, 81.8, 79.5, 69.2, 58.8, 60.8, 61.1, 48.5, 36.5, 67.5, 47.8, 41.8, 45.9]
+        sources: [benchmark, reprint]
+      rotta: {mean: 67.3}
+      adacontrast: {mean: 65.5}
+      lame: {mean: 93.5}
+      roid:
+        mean: 54.5
+        errors: [71.7, 62.2, 62.2, 69.6, 66.5, 57.1, 49.3, 52.3, 57.4, 43.5, 33.4, 59.1, 45.4, 41.8, 46.2]
+        sources: [benchmark, reprint]
+
+  imagenetc_vit:
+    dataset: imagenetc
+    members: [torchvision:vit_b_16:IMAGENET1K_V1]
+    weights: torchvision's ViT-B/16 (V1), from download.pytorch.org
+    rows:
+      source: {mean: 60.2, tolerance: 0.15}
+      norm: {mean: 60.2, tolerance: 0.3}
+      tent: {mean: 54.5, tolerance: 2.0}
+      eata: {mean: 49.8, departure: *fisher}
+      sar: {mean: 51.7}
+      cotta: {mean: 77.0}
+      rotta: {mean: 58.3}
+      adacontrast: {mean: 57.0}
+      lame: {mean: 79.9}
+      roid: {mean: 45.0}
+
+  imagenetc_swin:
+    dataset: imagenetc
+    members: [torchvision:swin_b:IMAGENET1K_V1]
+    weights: torchvision's Swin-B (V1), from download.pytorch.org
+    rows:
+      source: {mean: 64.0, tolerance: 0.15}
+      norm: {mean: 64.0, tolerance: 0.3}
+      tent: {mean: 64.0, tolerance: 2.0}
+      eata: {mean: 52.8, departure: *fisher}
+      sar: {mean: 63.7}
+      cotta: {mean: 59.3}
+      rotta: {mean: 62.7}
+      adacontrast: {mean: 58.1}
+      lame: {mean: 84.8}
+      roid: {mean: 47.0}

@@ -1,0 +1,124 @@
+"""A published setting as a sweep: `source` and `norm` first, then the rest, and the verdicts after each."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tta_plugins.config.finding import PACKAGED_CONFIGS
+from tta_plugins.config.reading import Layer
+from tta_plugins.data.registry import facts_of
+from tta_plugins.errors import UserError, choose
+from tta_plugins.results.comparison import Row
+from tta_plugins.results.grid import Grid
+from tta_plugins.results.published import verdicts
+from tta_plugins.results.published.diagnosis import TOLERANCES
+from tta_plugins.results.published.settings import Setting, citations, literature
+from tta_plugins.results.record import Record, revision_label
+from tta_plugins.run.naming import hyperparameters
+from tta_plugins.sweep import closing, finished, running
+from tta_plugins.sweep.planning import Job, plan_sweep
+
+# They change no answer, or else the record tells better than the config whether they are the published ones.
+_FREE_KEYS = (
+    *(
+        "DATA_DIR",
+        "CKPT_DIR",
+        "SAVE_DIR",
+        "DEVICE",
+        "DETERMINISM",
+        "RNG_SEED",
+        "DESC",
+        "SPEED.",
+        "CUDNN.",
+        "CORRUPTION.",
+    ),
+    *("TEST.NUM_WORKERS", "TEST.CLEAN_AFTER", "TEST.SHUFFLE", "TEST.BATCH_SIZE", "SETTING", "MODEL.SAVE_ADAPTED"),
+    *("MODEL.MEMBERS", "MODEL.ARCH", "MODEL.WEIGHTS", "MODEL.CKPT_PATH"),
+)
+
+
+def _method(job: Job) -> str:
+    return job.config.values["MODEL.ADAPTATION"]
+
+
+@dataclass
+class Reproduction:
+    name: str
+    setting: Setting
+    jobs: list[Job]
+    changed_keys: dict[str, list[str]]  # by method
+
+    @property
+    def first_jobs(self) -> list[Job]:
+        """One seed of each method that learns nothing."""
+        return [next(job for job in self.jobs if _method(job) == method) for method in TOLERANCES]
+
+
+def _changed_keys(job: Job, standard: Job) -> list[str]:
+    given, wanted = job.config.values, standard.config.values
+    unread = () if "SOURCE.NUM_SAMPLES" in hyperparameters(job.config) else ("CLEAN_DIR", "SOURCE.")
+    changed = [key for key in given if given[key] != wanted.get(key) and not key.startswith((*_FREE_KEYS, *unread))]
+    return [f"{key}: {given[key]!r}, not {wanted.get(key)!r}" for key in changed]
+
+
+def plan(typed: str, overrides: Layer, methods: list[str]) -> Reproduction:
+    name = choose("published setting", typed, literature().settings)
+    if "MODEL.ADAPTATION" in overrides:
+        raise UserError("Choose methods with --methods, not MODEL.ADAPTATION.")
+    file = str(PACKAGED_CONFIGS / f"sweeps/reproduce_{name}.yaml")
+    standard = {_method(job): job for job in plan_sweep(file, {})[0]}
+    wanted = {*TOLERANCES, *(choose("method", method, standard) for method in methods or standard)}
+    jobs, failures = plan_sweep(file, overrides)
+    running.raise_failures({title: why for title, why in failures.items() if Path(title.split()[0]).stem in wanted})
+    jobs = [job for job in jobs if _method(job) in wanted]
+    changed = {_method(job): _changed_keys(job, standard[_method(job)]) for job in jobs}
+    return Reproduction(name, literature().settings[name], jobs, changed)
+
+
+def describe(planned: Reproduction) -> None:
+    """For a dry run."""
+    running.list_jobs(planned.jobs)
+    figures = {method: figure for method, figure in planned.setting.rows.items() if method in planned.changed_keys}
+    rows = [[method, f"{f.mean:.1f}", f"{f.tolerance:g}", ", ".join(f.sources)] for method, f in figures.items()]
+    notes = [f"{source}: {text}" for source, text in citations(list(figures.values())).items()]
+    print(f"\n{Grid('Published error in %', ['method', 'mean', 'tolerance', 'from'], rows, notes).to_text()}")
+    print("\nDownloads, unless they are there already:")
+    print(
+        *(f"  {line}" for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads())), sep="\n"
+    )
+
+
+def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> verdicts.Judged:
+    rows: dict[str, Row] = {}
+    for run in closing.finished_runs(jobs, failures):
+        method = run.record["method"]
+        rows.setdefault(method, Row(method, [], run.record["combine"])).runs.append(run)
+    revisions = {_method(job): job.config.revision for job in jobs}
+    changed = {
+        method: planned.changed_keys[method] + [doubt for r in row.records for doubt in _outdated(r, revisions[method])]
+        for method, row in rows.items()
+    }
+    judged = verdicts.judge(planned.name, planned.setting, rows, changed)
+    print(f"\n{judged.grid.to_text()}\n", flush=True)
+    return judged
+
+
+def _outdated(record: Record, revision: int) -> list[str]:
+    is_current = record["revision"] == revision and not record["earlier_revisions"]
+    return [] if is_current else [f"a run of {revision_label(record)}, not of {revision}"]
+
+
+def run(planned: Reproduction, run_all: running.RunAll, force: bool) -> None:
+    if force:
+        finished.set_aside(planned.jobs)
+    jobs, failures = running.complete(planned.first_jobs, run_all, force=False)
+    running.raise_failures(failures)  # the others would fail for the same reason
+    judged = _judged(planned, jobs, failures)
+    if len(planned.jobs) > len(jobs):
+        jobs, failures = running.complete(planned.jobs, run_all, force=False)
+        judged = _judged(planned, jobs, failures)
+    running.raise_failures(failures)
+    failed = [
+        name for name, verdict in judged.verdicts.items() if verdict in (verdicts.DIFFERS, verdicts.NOT_COMPARABLE)
+    ]
+    if failed:
+        raise UserError(f"Not reproduced: {', '.join(failed)}.")

@@ -2,8 +2,9 @@
 
 Run `python -m docs.update_tables` in the checkout. A table ends at `<!-- end -->`, and starts at one of:
 
-- `<!-- report RUNS N [OPTIONS] -->`: the Nth table that `report` writes. RUNS are globs, with commas between them.
-- `<!-- settings FOLDER[=Heading]... -->`: the mean errors of each folder in a column. `_` in a heading is a space.
+- `<!-- errors FOLDER -->`: the error on each corruption.
+- `<!-- means FOLDER[=Heading]... [rows=A,B] -->`: each folder's mean errors in a column. `_` in a heading is a space.
+- `<!-- gains all -->`: the offline runs beside IEL's Table 1.
 - `<!-- signs all -->`: how often each label-free sign tells rightly whether a method beat `source`.
 """
 
@@ -19,35 +20,38 @@ from typing import Any
 import numpy as np
 
 from tta_plugins import cli
+from tta_plugins.catalogue import CORRUPTIONS
 from tta_plugins.data.registry import facts_of
 from tta_plugins.protocols import signs
 from tta_plugins.results.collection import collect
-from tta_plugins.results.comparison import Row, Run
+from tta_plugins.results.comparison import Comparison, Run
+from tta_plugins.results.formats import markdown_table
 from tta_plugins.results.grouping import compare
+from tta_plugins.results.names import domain_name, proper_name
+from tta_plugins.results.paper import comparison_table, with_rows
 from tta_plugins.results.tables import find_baseline
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "logs/reference"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+IEL_GAINS = (-17.7, -6.7, -1.2, 9.5, 7.0, 11.1, 14.3, 4.2, 8.8, 5.8, 0.2, 2.1, 9.2, 9.3, 3.9)  # as in CORRUPTIONS
 
 
-def _report(globs: str, number: str, *options: str) -> str:
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        for folder in (folder for glob in globs.split(",") for folder in REFERENCE.glob(glob)):
-            shutil.copytree(folder, Path(out, folder.relative_to(REFERENCE)))
-        cli.main(["report", out, "--out", out, "--no-plots", *options])
-        blocks = Path(out, "report.md").read_text(encoding="utf-8").split("\n\n")
-    return [block for block in blocks if block.startswith("|")][int(number) - 1].strip()
+def _runs(folder: str) -> list[Run]:
+    return collect(REFERENCE / folder, submissions=False)[0]
 
 
-def _title(row: Row) -> str:
-    method = row.records[0]["method"]
-    return row.name if row.name == method else f"{method}, {row.name}"
+def _comparison(folder: str) -> Comparison:
+    (comparison,) = compare(_runs(folder))  # so all met the same stream
+    return comparison
 
 
-def _mean_errors(folder: str) -> dict[str, float]:
-    (comparison,) = compare(collect(REFERENCE / folder, submissions=False)[0])  # so all met the same stream
-    return {_title(row): float(row.mean_errors().mean()) for row in comparison.rows}
+def _markdown(header: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, [":--", *["--:"] * len(header[1:])], *lines))
+
+
+def _errors(folder: str) -> str:
+    return markdown_table(comparison_table(_comparison(folder)))
 
 
 def _cell(errors: dict[str, float], name: str) -> str:
@@ -56,17 +60,39 @@ def _cell(errors: dict[str, float], name: str) -> str:
     return f"**{errors[name]:.2f}**" if errors[name] == min(errors.values()) else f"{errors[name]:.2f}"
 
 
-def _settings(*folders: str) -> str:
-    columns = [_mean_errors(folder.partition("=")[0]) for folder in folders]
+def _means(*words: str) -> str:
+    folders = [word for word in words if not word.startswith("rows=")]
+    wanted = [name for word in words if word not in folders for name in word.removeprefix("rows=").split(",")]
+    comparisons = [_comparison(folder.partition("=")[0]) for folder in folders]
+    comparisons = with_rows(comparisons, wanted) if wanted else comparisons
+    rows = [row for comparison in comparisons for row in comparison.rows]
+    names = dict.fromkeys(map(proper_name, sorted(rows, key=lambda row: wanted.index(row.name)) if wanted else rows))
+    columns = [{proper_name(row): float(row.mean_errors().mean()) for row in each.rows} for each in comparisons]
     headings = [folder.rpartition("=")[2].replace("_", " ") for folder in folders]
-    names = sorted({name for column in columns for name in column}, key=lambda name: ("clesp_plus" in name, name))
-    lines = [["method", *headings], [":--", *["--:"] * len(folders)]]
-    lines += [[name, *(_cell(column, name) for column in columns)] for name in names]
-    return _markdown(lines)
+    return _markdown(["Method", *headings], [[name, *(_cell(column, name) for column in columns)] for name in names])
 
 
-def _markdown(lines: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _gains(*_: str) -> str:
+    def by_name(*folders: str) -> dict[str, Any]:
+        return {d["name"]: d for folder in folders for run in _runs(folder) for d in run.record["domains"]}
+
+    published, taught, alone = by_name("offline_short", "offline"), by_name("distil"), by_name("distil_alone")
+    figures = [
+        [
+            iel,
+            published[name]["source_error"] - published[name]["best_epoch"]["error"],
+            taught[name]["source_errors"]["vote"] - taught[name]["errors"]["vote"],
+            *(taught[name][field][member] for member in (0, 1) for field in ("source_member_errors", "member_errors")),
+            alone[name]["error"],
+        ]
+        for name, iel in zip(CORRUPTIONS, IEL_GAINS, strict=True)
+    ]
+    lines = [
+        [domain_name(name), *(f"{gain:+.1f}" for gain in row[:3]), *(f"{error:.1f}" for error in row[3:])]
+        for name, row in zip([*CORRUPTIONS, "mean"], [*figures, np.mean(figures, axis=0)], strict=True)
+    ]
+    members = ["ResNet before", "after", "ShuffleNet before", "after", "ResNet self-taught"]
+    return _markdown(["Corruption", "IEL", "CLESP", "Distilled", *members], lines)
 
 
 def _signs_by_domain(run: Run) -> list[dict[str, Any]]:
@@ -118,21 +144,21 @@ def _signs(*_: str) -> str:
         f"Of {len(won)} wins",
         f"Of {len(lost)} losses",
     ]
-    lines = [header, [":--", "--:", "--:", "--:"]]
+    lines = []
     for name, says_won in _VERDICTS.items():
         right = [says_won(*pair) for pair in won], [not says_won(*pair) for pair in lost]
         lines.append([name, *(f"{np.mean(part):.0%}" for part in (right[0] + right[1], *right))])
-    return _markdown(lines)
+    return _markdown(header, lines)
 
 
 def _filled(marker: re.Match[str]) -> str:
     kind, *words = marker["request"].split()
-    table = {"report": _report, "settings": _settings, "signs": _signs}[kind](*words)
+    table = {"errors": _errors, "means": _means, "gains": _gains, "signs": _signs}[kind](*words)
     return f"<!-- {marker['request']} -->\n{table}\n<!-- end -->"
 
 
 def updated(text: str) -> str:
-    return re.sub(r"(?s)<!-- (?P<request>(report|settings|signs) [^>]+) -->.*?<!-- end -->", _filled, text)
+    return re.sub(r"(?s)<!-- (?P<request>(errors|means|gains|signs) [^>]+) -->.*?<!-- end -->", _filled, text)
 
 
 def _draw_plot() -> None:

@@ -147,9 +147,11 @@ class CLESPPlus(EnsembleMethod):
 
     def _learn(self, images: Tensor, logits: Tensor, doubt: float) -> None:
         targets = self._targets(logits)
-        surest = targets.mean(0).amax(1).topk(len(images) // 2).indices
-        targets = targets[:, surest].clamp_min(1e-8).log()
-        seen = per_image_view(images[surest], self.views.flip) if self.augment else images[surest]
+        # Half of the batch is learned on. Where most answers are good, the surest half alone would teach little.
+        surest = targets.mean(0).amax(1).topk(int(len(images) * max(0.5, 1 - doubt))).indices
+        chosen = surest[torch.randperm(len(surest))[: len(images) // 2]]
+        targets = targets[:, chosen].clamp_min(1e-8).log()
+        seen = per_image_view(images[chosen], self.views.flip) if self.augment else images[chosen]
         self.optimizer.zero_grad()
         parts = []
         for member, target in zip(self.members, targets.expand(len(self.members), -1, -1), strict=True):
@@ -158,7 +160,7 @@ class CLESPPlus(EnsembleMethod):
         self.optimizer.apply_gradients(
             torch.stack(parts).sum(), lr_factor=doubt * math.sqrt(min(1, len(images) / SPAN))
         )
-        pull = 1 - (1 - self.pull) ** (len(surest) / LEAST_BATCH)
+        pull = 1 - (1 - self.pull) ** (len(chosen) / LEAST_BATCH)
         move_towards(self.optimizer.trained, self.source.values(), pull)
 
     def _learn_when_enough(self, images: Tensor, logits: Tensor, doubt: float) -> None:

@@ -9,6 +9,7 @@ from helpers import write_image
 from sklearn.metrics import cohen_kappa_score
 
 from tta_plugins.protocols import signs
+from tta_plugins.protocols.monitor import sampled
 
 
 def test_kappa_is_scikit_learns():
@@ -29,7 +30,7 @@ def test_collapse_by_the_share_of_one_class(classes, fine, collapsed):
 def test_a_record_holds_the_signs_and_warns_of_collapse(demo, finish):
     source, norm = (finish(*demo(name, "CORRUPTION.TYPE", "contrast")) for name in ("source", "norm"))
     before, after = (run.record["domains"][0]["health"] for run in (source, norm))
-    changed = (source.predictions["mean_logit"] != norm.predictions["mean_logit"])[11::12]
+    changed = (source.predictions["mean_logit"] != norm.predictions["mean_logit"])[sampled(0, 200)]
     assert (before["changed"], after["changed"]) == (0, pytest.approx(100 * changed.mean()))
     assert before["collapsed"] and "contrast5: The predictions have collapsed" in source.record["warnings"][0]
     assert not after["collapsed"] and after["spread"] > 90 and after["kappa"] > before["kappa"]

@@ -15,6 +15,7 @@ from tta_plugins import Tent, UserError, adapt
 from tta_plugins.config import registry
 from tta_plugins.data.digits import as_images
 from tta_plugins.models.demo import LAYERS, demo_member
+from tta_plugins.protocols.monitor import sampled
 from tta_plugins.run.device import seed_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have collapsed")
@@ -164,6 +165,7 @@ def test_health_by_hand():
     expected = {"samples": 24, "changed": 0, "source_samples": 2, "kappa": 1, "collapsed": False}
     same_class = (18 * 17 + 6 * 5) / (24 * 23)
     expected |= {"confidence": 100 * torch.tensor(2.0).sigmoid().item(), "spread": 100 / same_class / 2}
+    expected |= {"source_confidence": expected["confidence"], "verdict": "unsure"}
     assert method.health() == pytest.approx(expected)
 
 
@@ -172,8 +174,8 @@ def test_health_counts_the_changed_predictions_with_under_a_tenth_of_the_passes(
     method, asked = adapt(model, "norm"), []
     method.unadapted[0].register_forward_pre_hook(lambda _, given: asked.append(len(given[0])))
     changed = torch.cat([method(part).argmax(1) for part in batch.split(100)]) != model(batch).argmax(1)
-    assert method.health()["changed"] == pytest.approx(100 * changed[11::12].float().mean().item())
-    assert sum(asked) == 66 and changed.float().mean() > 0.3
+    assert method.health()["changed"] == pytest.approx(100 * changed[sampled(0, len(batch))].float().mean().item())
+    assert sum(asked) < len(batch) / 10 and changed.float().mean() > 0.3
 
 
 def test_collapse_and_tiny_batches_get_a_warning_and_a_window_mends_the_second(digits):
@@ -221,5 +223,5 @@ def test_a_state_dict_of_the_second_release_keeps_its_signs_and_its_export():
     stored = torch.load(ROOT / "tests/stored/format2/adapted_state.pt")
     method = adapt(members(2), "tent")
     method.load_state_dict(stored["state"])
-    assert method.health() == pytest.approx(stored["health"])
+    assert method.health() == pytest.approx(stored["health"] | {"source_confidence": None, "verdict": "unsure"})
     torch.testing.assert_close(method.export()(images()), stored["exported"], atol=1e-4, rtol=0)

@@ -14,6 +14,9 @@ TITLES = {
 }  # fmt: skip
 
 
+WITHOUT_OPTIMIZER = ("source", "norm", "norm_alpha", "norm_ema", "lame", "neo", "foa")
+
+
 def is_eta(keys: Mapping[str, Any]) -> bool:
     """`keys`, here and below, are a config's values by their dotted names."""
     return keys["MODEL.ADAPTATION"] == "eata" and not keys["EATA.FISHER_ALPHA"]

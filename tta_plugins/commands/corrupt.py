@@ -34,6 +34,7 @@ def _chosen(what: str, words: list[str], known: list[str]) -> list[str]:
 
 def main(arguments: Namespace) -> None:
     from tta_plugins.data import corrupting, listing
+    from tta_plugins.data.recipe import Recipe
     from tta_plugins.utils.files import user_path
 
     standard = [*CORRUPTIONS, *EXTRA_CORRUPTIONS]
@@ -52,8 +53,6 @@ def main(arguments: Namespace) -> None:
     print(f"{len(found.names)} images in {source}. {listing.describe_passed_over(found.passed_over)}", flush=True)
     domains = corrupting.domains_of(corruptions, severities)
     severity = severities[0] if len(severities) == 1 else 0
-    recipe = corrupting.Recipe(
-        arguments.seed, arguments.size, arguments.crop, severity, arguments.crops, arguments.jpeg
-    )
+    recipe = Recipe(arguments.seed, arguments.size, arguments.crop, severity, arguments.crops, arguments.jpeg)
     written = corrupting.write_corruptions(source, found.names, out, domains, recipe, arguments.jobs or usable_cpus())
     print(f"Wrote {written} file(s). {out} holds {len(domains)} domain(s), for the configs in cfgs/folder.")

@@ -26,3 +26,8 @@ def starts_unadapted(keys: Mapping[str, Any]) -> bool:
     """The first release's offline runs lack the source's predictions. These have its errors at epoch 0 instead."""
     same_pass = not keys["MIXED_PRECISION"] and not keys["MODEL.ADD_VIEWS"]
     return same_pass and (keys["MODEL.ADAPTATION"] == "source" or keys.get("CLESP.BN") == "frozen")
+
+
+def tells_severities_apart(keys: Mapping[str, Any]) -> bool:
+    """The second release took `contrast_3` for other data than `contrast_5`. Its stored configs lack a later key."""
+    return "TUNED.READ_TEST_IMAGES" not in keys

@@ -90,6 +90,7 @@ CORE = dict(
         _key("TUNED.TYPE", [], item=str),
         _key("TUNED.OFFSET", 0, low=0),
         _key("TUNED.NUM_EX", -1, low=-1),
+        _key("TUNED.READ_TEST_IMAGES", False),
     ]
 )
 

@@ -1,5 +1,6 @@
 """Batches of floats, made one at a time from bytes."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,6 +69,12 @@ class _ByteBatches(Dataset):
             return error  # raised in a worker, it would come back wrapped in a traceback
 
 
+def _leave_requeueing(worker: int) -> None:
+    """SLURM signals every process of a job, and a worker would answer with the handler that it inherited."""
+    for name in {"SIGUSR1", "SIGUSR2"} & signal.Signals.__members__.keys():
+        signal.signal(signal.Signals[name], signal.SIG_IGN)
+
+
 @dataclass(frozen=True)
 class Batches:
     """Can be iterated again and again."""
@@ -83,7 +90,9 @@ class Batches:
         if self.workers and isinstance(self.samples.sources[0], FileImages) and len(self.samples) >= _WORTH_WORKERS:
             # With its own generator the loader leaves the method's random numbers alone.
             workers = min(self.workers, usable_cpus())
-            loader = DataLoader(batches, batch_size=None, num_workers=workers, generator=torch.Generator())
+            loader = DataLoader(
+                batches, None, num_workers=workers, generator=torch.Generator(), worker_init_fn=_leave_requeueing
+            )
         for batch in loader:
             if isinstance(batch, UserError):
                 raise batch

@@ -1,13 +1,11 @@
 """The standard corruptions (Hendrycks and Dietterich, 2019) of a user's own images, written as a folder data set."""
 
 import io
-import json
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,28 +17,15 @@ from PIL import Image, ImageOps
 from tta_plugins.catalogue import CLEAN
 from tta_plugins.data.elastic import elastic_transform
 from tta_plugins.data.images import FileImages, Framing, fit_photo
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.data.recipe import Recipe, claim, mark_finished
+from tta_plugins.errors import UserError
 from tta_plugins.utils.console import progress
-from tta_plugins.utils.files import fingerprint, remove_scratch, replacing, write_json
+from tta_plugins.utils.files import fingerprint, remove_scratch, replacing
 
 LEAST_SIDE = 32
-_RECIPE, _LOCK = ".corrupt.json", ".corrupt.lock"
+_LOCK = ".corrupt.lock"
 _IMAGENET_CROP = Framing(kept=224 / 256)
 Domains = dict[str, tuple[str, int]]  # folder -> corruption and severity
-
-
-@dataclass(frozen=True)
-class Recipe:
-    seed: int
-    size: int  # of the shorter side, at most; 0 keeps every image's own
-    crop: bool
-    severity: int  # that of the folders without one in their name; 0 if all have one
-    crops: int = 0  # random ones of each image; 0 takes the image once, whole
-    jpeg: bool = False
-    own_elastic: bool = True  # or else the package's, in a folder that was begun with it
-
-
-_BEFORE_THEY_WERE_RECORDED = {"crops": 0, "jpeg": False, "own_elastic": False}
 
 
 def domains_of(corruptions: Sequence[str], severities: Sequence[int]) -> Domains:
@@ -100,10 +85,6 @@ def _write_image(source: Path, recipe: Recipe, work: tuple[str, int, list[tuple[
     name, crop, targets = work
     which = (name, crop) if recipe.crops else (name,)
     pixels = FileImages(source, [name], [0], partial(_sized, recipe, _seed(recipe, *which)))[0]
-    if min(pixels.shape[:2]) < LEAST_SIDE:
-        raise UserError(
-            f"{source / name} is smaller than the {LEAST_SIDE} pixels that the corruptions need. Add --crop."
-        )
     for path, corruption, severity in targets:
         seed = _seed(recipe, *which, corruption, severity)
         if corruption == "elastic_transform" and recipe.own_elastic:
@@ -115,33 +96,14 @@ def _write_image(source: Path, recipe: Recipe, work: tuple[str, int, list[tuple[
     return len(targets)
 
 
-def _png_names(names: Sequence[str]) -> dict[str, Path]:
-    """`a.jpg` and `a.png` must not become one file, on any file system."""
-    stems = Counter(str(Path(name).with_suffix("")).lower() for name in names)
-    alone = {name for name in names if stems[str(Path(name).with_suffix("")).lower()] == 1}
-    return {name: Path(name).with_suffix(".png") if name in alone else Path(f"{name}.png") for name in names}
-
-
-def _claim(out: Path, source: Path, names: Sequence[str], recipe: Recipe) -> Recipe:
-    """Go on only in a folder that is empty, or was made by the same recipe from images that have not changed."""
-    images = {name: fingerprint((source / name).read_bytes()) for name in names}
-    if (out / _RECIPE).exists():
-        try:
-            then = _BEFORE_THEY_WERE_RECORDED | json.loads((out / _RECIPE).read_bytes())
-            recipe = replace(recipe, own_elastic=then["own_elastic"] or not any(out.glob("elastic_transform*")))
-            changed = [key for key, value in asdict(recipe).items() if then[key] != value and key != "own_elastic"]
-            changed += [name for name, digest in then["images"].items() if images.get(name) != digest]
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise UserError(f"{out / _RECIPE} is damaged: {first_line(error)}. Choose another --out.") from error
-        if changed:
-            raise UserError(f"{out} was made with another {changed[0]}. Choose another --out.")
-    elif any(not path.name.startswith(".") for path in out.iterdir()):
-        raise UserError(f"{out} is not empty. Choose another --out.")
-    if not recipe.own_elastic:
-        message = f"{out} keeps the elastic transform that it was begun with. For ImageNet-C's, choose another --out."
-        warnings.warn(message, stacklevel=1)
-    write_json(out / _RECIPE, asdict(recipe) | {"images": images})
-    return recipe
+def _require_large_enough(source: Path, names: Sequence[str]) -> None:
+    """By the files' headers, before anything is written."""
+    for name in names:
+        # A file that cannot be read is named when its turn comes.
+        with suppress(OSError, Image.DecompressionBombError), Image.open(source / name) as image:
+            if min(image.size) < LEAST_SIDE:
+                needed = f"the {LEAST_SIDE} pixels that the corruptions need"
+                raise UserError(f"{source / name} is smaller than {needed}. Remove it, or add --crop.")
 
 
 def write_corruptions(
@@ -150,14 +112,16 @@ def write_corruptions(
     """Returns how many files were written. Those that are there already are kept."""
     if out.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{out} is inside {source}, where it would be taken for a class. Choose another --out.")
+    if not (recipe.crop or recipe.crops):
+        _require_large_enough(source, names)
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / _LOCK):
-        recipe = _claim(out, source, names, recipe)
+        images = {name: fingerprint((source / name).read_bytes()) for name in names}
+        recipe, files = claim(out, images, domains, recipe)
         remove_scratch(out)
         work = []
-        for name, png in _png_names(names).items():
-            for crop in range(recipe.crops or 1):
-                file = png.with_stem(f"{png.stem}_crop{crop + 1}") if recipe.crops else png
+        for name in names:
+            for crop, file in enumerate(recipe.files_of(files[name])):
                 targets = [(out / folder / file, *domain) for folder, domain in domains.items()]
                 if missing := [target for target in targets if not target[0].exists()]:
                     work.append((name, crop, missing))
@@ -171,4 +135,5 @@ def write_corruptions(
             raise UserError("A worker was killed, perhaps for lack of memory. Lower --jobs or --size.") from error
         finally:
             pool.shutdown(cancel_futures=True)
+        mark_finished(out, domains)
     return to_do

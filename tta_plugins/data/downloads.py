@@ -71,7 +71,7 @@ def download(remote: Remote, path: Path, check: Callable[[Path], object] = lambd
             if not path.exists():
                 arriving = scratch / path.name
                 try:
-                    _fetch(remote, Transfer(remote.url, arriving), check)
+                    _fetch(remote, Transfer(remote.url, arriving, bool(remote.checksum)), check)
                 except (requests.RequestException, UserError) as error:
                     kept = " What has arrived is kept, and the same command resumes." if arriving.exists() else ""
                     raise UserError(

@@ -11,6 +11,7 @@ from PIL import ImageOps
 from tta_plugins.data.dataset import Dataset, Request
 from tta_plugins.data.images import FileImages, Images, fit_photo
 from tta_plugins.data.listing import Listing, in_number_order, list_domain, subfolders
+from tta_plugins.data.recipe import require_whole
 from tta_plugins.errors import UserError, choose, unknown
 
 
@@ -65,7 +66,9 @@ class Folder(Dataset):
         for name in subfolders(folder):
             if name not in self.class_names:
                 raise unknown(f"class in {folder} (CORRUPTION.CLASSES):", name, self.class_names)
-        return list_domain(folder, {name: number for number, name in enumerate(self.class_names)})
+        found = list_domain(folder, {name: number for number, name in enumerate(self.class_names)})
+        require_whole(folder, len(found.names))
+        return found
 
     def _commonest_size(self, folder: Path) -> tuple[int, int]:
         images = FileImages.listed(folder, self._list(folder), ImageOps.exif_transpose)

@@ -79,9 +79,12 @@ class FileImages(Images):
     def __getitem__(self, index: int) -> np.ndarray:
         path = self.root / self.names[index]
         try:
-            with Image.open(path) as file:
+            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be rotated.
+            with path.open("rb") as content, Image.open(content) as file:
                 image = eight_bit(file)
                 return np.asarray((self.fit(image) if self.fit else image).convert("RGB"))
+        except Image.UnidentifiedImageError as error:
+            raise UserError(f"Cannot read the image {path}: it is damaged, or of an unknown format.") from error
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
 

@@ -1,6 +1,7 @@
 """Finding the images in a folder, and accounting for every file that is not one."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -88,7 +89,9 @@ def list_domain(folder: Path, class_numbers: dict[str, int]) -> Listing:
         raise UserError(
             f"{folder} holds both class folders and images, such as {loose.names[0]}. Move one or the other."
         )
-    return loose if loose.names else list_by_class(folder, class_numbers)
+    found = loose if loose.names else list_by_class(folder, class_numbers)
+    warn_of_twins(folder, found.names)
+    return found
 
 
 def describe_passed_over(paths: Sequence[Path]) -> str:
@@ -100,6 +103,17 @@ def describe_passed_over(paths: Sequence[Path]) -> str:
     example = min(paths, key=is_hidden)
     what = "that are not images, or are outside the classes"
     return f"Passed over {len(paths)} file(s) {what} ({listed}), such as {example}.{advice}"
+
+
+def warn_of_twins(folder: Path, names: Sequence[str]) -> None:
+    """`a.png` beside `a.jpg` may be one picture, saved twice."""
+    stems = Counter(Path(name).with_suffix("") for name in names)
+    if twins := [stem for stem, count in stems.items() if count > 1]:
+        warnings.warn(
+            f"{len(twins)} name(s) occur with several suffixes, such as {folder / twins[0]}. Each file counts as an "
+            "image of its own: remove any that is a copy.",
+            stacklevel=1,
+        )
 
 
 def in_number_order(names: Sequence[str]) -> list[str]:

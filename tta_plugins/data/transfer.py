@@ -39,11 +39,16 @@ def _asked_pause(response: requests.Response) -> float:
         return 0
 
 
+def _version(response: requests.Response) -> str:
+    tag = response.headers.get("ETag", "W/")
+    return response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag
+
+
 class Transfer:
     """Beside the bytes so far it keeps what they are of, so that two versions of a file are never joined."""
 
-    def __init__(self, url: str, path: Path) -> None:
-        self.url, self.path = url, path
+    def __init__(self, url: str, path: Path, has_checksum: bool = False) -> None:
+        self.url, self.path, self.has_checksum = url, path, has_checksum
         self.note, self.resumed, self.answered = path.with_name(f"{path.name}.origin"), False, False
 
     def discard(self) -> None:
@@ -51,13 +56,13 @@ class Transfer:
         self.note.unlink(missing_ok=True)
         self.resumed = False
 
-    def _origin(self, response: requests.Response) -> str:
-        tag = response.headers.get("ETag", "W/")
-        return f"{self.url} {response.headers.get('Last-Modified', '') if tag.startswith('W/') else tag}"
+    def _kept_version(self) -> str | None:
+        """None if the bytes so far are of no use: where nothing tells one version from another, only a checksum can."""
+        url, _, version = (self.note.read_text(errors="replace") if self.note.exists() else "").partition(" ")
+        return version if url == self.url and _size(self.path) and (version or self.has_checksum) else None
 
     def _range_headers(self) -> dict[str, str]:
-        url, _, version = (self.note.read_text(errors="replace") if self.note.exists() else "").partition(" ")
-        if url != self.url or not _size(self.path):
+        if (version := self._kept_version()) is None:
             return {}
         return {"Range": f"bytes={_size(self.path)}-"} | ({"If-Range": version} if version else {})
 
@@ -65,10 +70,11 @@ class Transfer:
         """The total is 0 if the server does not tell. A server that ignores the range sends the whole file."""
         if response.status_code != 206:
             self.discard()
-            self.note.write_text(self._origin(response))
+            self.note.write_text(f"{self.url} {_version(response)}")
             return 0, 0 if "Content-Encoding" in response.headers else int(response.headers.get("Content-Length", 0))
         stated = re.fullmatch(r"bytes (\d+)-\d+/(\d*)\*?", response.headers.get("Content-Range", ""))
-        if not stated or int(stated[1]) > _size(self.path) or self._origin(response) != self.note.read_text():
+        # A part that answers If-Range need not repeat Last-Modified (RFC 9110, 15.3.7).
+        if not stated or int(stated[1]) > _size(self.path) or _version(response) not in ("", self._kept_version()):
             self.discard()
             raise _Interrupted("the server sent a part that does not follow on")
         self.resumed = True
@@ -97,6 +103,8 @@ class Transfer:
                     bar.update(file.write(chunk))
         if _size(self.path) < total:
             raise _Interrupted("the connection broke off")
+        if response.status_code == 206 and not total:  # only a 416 to the next request shows that this was the end
+            raise _Interrupted("the server sent a part of a file of unknown size")
 
     def run(self) -> None:
         pauses, furthest = list(PAUSES), _size(self.path)
@@ -114,6 +122,8 @@ class Transfer:
             if asked > LONGEST_PAUSE:
                 raise UserError(f"{reason}, and asks to wait {asked / 60:.0f} minutes")
             if not pauses:
+                if self._kept_version() is None:
+                    self.discard()
                 raise UserError(reason)
             pause = max(pauses.pop(0), asked)
             log.info("%s: %s. Trying again in %.0f s.", self.path.name, reason, pause)

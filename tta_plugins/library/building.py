@@ -16,18 +16,22 @@ from tta_plugins.config.loading import Config, resolve
 from tta_plugins.config.reading import Layer
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library.adapted import Adapted
-from tta_plugins.library.inputs import Models, Normalisation, are_several, as_list, copy_as_member
+from tta_plugins.library.inputs import Models, Normalisation, are_several, as_list, copy_as_member, look_at, set_up_of
 from tta_plugins.methods.parts.construction import argument_defaults
+from tta_plugins.models.copying import copy_of
 from tta_plugins.models.member import Member
 from tta_plugins.options import Option
 
 
-def _source_batches(source: Iterable[Any], member: Member, with_labels: bool) -> list[Any]:
+def _source_batches(source: Iterable[Any], members: list[Member], with_labels: bool) -> list[Any]:
     """Source batches come as the stream's do, with or without their labels."""
+    member = members[0]
     batches = [batch if isinstance(batch, list | tuple) else [batch] for batch in source]
     if with_labels and any(len(batch) < 2 for batch in batches):
         raise UserError("This method needs the labels of its source images: give batches of (images, labels).")
-    images = [batch[0].to(member.std.device) * member.std + member.mean for batch in batches]
+    images = [batch[0].to(member.std) * member.std + member.mean for batch in batches]
+    if images:
+        look_at(members, images[0])  # a constructor that takes these already runs the members
     return [(x, batch[1].to(x.device)) for x, batch in zip(images, batches, strict=True)] if with_labels else images
 
 
@@ -58,7 +62,7 @@ def _take_keys(options: dict[str, Any], combine: str | None, window: int) -> Lay
     return keys
 
 
-def _arguments(config: Config, member: Member, options: dict[str, Any]) -> dict[str, Any]:
+def _arguments(config: Config, members: list[Member], options: dict[str, Any]) -> dict[str, Any]:
     kind = config.method
     defaults = dict(list(argument_defaults(kind).items())[2:])  # after `self` and the models
     known = [*defaults, *(["lr"] if "optim" in defaults else [])]
@@ -68,11 +72,11 @@ def _arguments(config: Config, member: Member, options: dict[str, Any]) -> dict[
     if "lr" in options and "optim" in options:
         options["optim"] = replace(options["optim"], lr=options["lr"], vit_lr=0.0)
     if "source" in options:
-        options["source"] = _source_batches(options["source"], member, kind.needs_source_labels)
+        options["source"] = _source_batches(options["source"], members, kind.needs_source_labels)
     elif kind.needs_source(defaults | config.method_arguments() | options):
         advice = " Or choose eta, which needs none." if "fisher_alpha" in defaults else ""
         raise UserError(f"{kind.__name__} needs clean images: give source=batches.{advice}")
-    if heads := [layer for layer in member.modules() if isinstance(layer, nn.Linear)]:
+    if heads := [layer for layer in members[0].modules() if isinstance(layer, nn.Linear)]:
         options.setdefault("num_classes", heads[-1].out_features)
     return options
 
@@ -95,7 +99,8 @@ def adapt(
     originals = as_list(models)
     config = resolve([*_layers(name), ("adapt", _take_keys(options, combine, window))])
     with torch.inference_mode(False):
-        members, unadapted = ([copy_as_member(model, normalised) for model in originals] for _ in range(2))
-        schedule = build_schedule(config, members, _arguments(config, members[0], options))
+        members = [copy_as_member(model, normalised) for model in originals]
+        unadapted = [copy_of(member) for member in members]
+        schedule = build_schedule(config, members, _arguments(config, members, options))
         one_by_one = config.values["TEST.BATCH_SIZE"] == 1 and (schedule.window > 1 or schedule.reset_each_batch)
-        return Adapted(schedule, unadapted, are_several(models), one_by_one)
+        return Adapted(schedule, unadapted, [set_up_of(model) for model in originals], are_several(models), one_by_one)

@@ -2,13 +2,23 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.errors import UserError
-from tta_plugins.library.inputs import Models, Normalisation, as_given, as_list, copy_as_member, in_unit_range
+from tta_plugins.library.inputs import (
+    Models,
+    Normalisation,
+    as_given,
+    as_list,
+    copy_as_member,
+    in_unit_range,
+    look_at,
+    set_up_of,
+)
 from tta_plugins.methods.clesp_distil import CLESPDistil, image_keys
 from tta_plugins.methods.parts import refusals
 from tta_plugins.methods.parts.exporting import ordinary_copy
@@ -90,6 +100,8 @@ def distil(
     with torch.inference_mode(False), torch.enable_grad():
         learner, unadapted = (copy_as_member(given, normalised) for _ in range(2))
         teachers = [copy_as_member(model, normalised) for model in originals]
+        for images in islice(_images(batches, learner, "distil, a first look"), 1):
+            look_at([learner, unadapted, *teachers], images)
         method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
         held_out: dict[str, Tensor] = {}
         for epoch in range(1, epochs + 1):
@@ -103,5 +115,5 @@ def distil(
                 "it comes back unchanged. If the images are shifted, give more of them, shuffled, or a lower lr.",
                 stacklevel=2,
             )
-            return unadapted.network
-        return as_given(ordinary_copy(taught.get_submodule("network")), given)
+            return as_given(unadapted.network, set_up_of(given))
+        return as_given(ordinary_copy(taught.get_submodule("network")), set_up_of(given))

@@ -11,9 +11,11 @@ from tta_plugins.errors import UserError
 from tta_plugins.methods.base import Method
 from tta_plugins.methods.parts import refusals
 from tta_plugins.methods.parts.exporting import ordinary_copy
-from tta_plugins.models.member import Member
+from tta_plugins.models.copying import require_independent
+from tta_plugins.models.member import Member, for_unit_range
 
 Models = nn.Module | Iterable[nn.Module]
+SetUp = dict[str, Tensor]
 Normalisation = tuple[Sequence[float] | float | Tensor, Sequence[float] | float | Tensor]
 
 
@@ -38,13 +40,24 @@ def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[f
         ) from error
     if not (len(std) and (std > 0).all() and (mean + std).isfinite().all()):
         raise UserError(f"normalised needs a finite mean, and a std above 0; not {normalised}.")
-    return mean.tolist(), std.tolist()
+    return for_unit_range(mean.tolist(), std.tolist())
 
 
 def copy_as_member(model: nn.Module, normalised: Normalisation | None) -> Member:
     if not isinstance(model, nn.Module) or any(isinstance(part, Method) for part in model.modules()):
         raise UserError(f"A model must be a classifier that is a torch.nn.Module; not a {type(model).__name__}.")
-    return Member(ordinary_copy(model), *_mean_and_std(normalised)).beside_network()
+    copy = ordinary_copy(model)
+    if any(weight.is_floating_point() and weight.element_size() < 4 for weight in copy.parameters()):
+        copy.float()  # in 16 bits, a step is too small to change a weight
+    return Member(copy, *_mean_and_std(normalised)).beside_network()
+
+
+def look_at(members: Sequence[Member], images: Tensor) -> None:
+    """What only a first batch can tell of the user's models."""
+    for member in members:
+        member.count_classes(two := images[[0, -1]])
+        require_independent(member, two)
+        member.read_outputs(two)
 
 
 def in_unit_range(batch: Tensor, member: Member, is_first: bool) -> Tensor:
@@ -58,12 +71,19 @@ def in_unit_range(batch: Tensor, member: Member, is_first: bool) -> Tensor:
         raise UserError(f"The images are on {batch.device} and the method on {mean.device}. Move one with .to().")
     if is_first and (mean / std).min() > 0.5 and 0 <= batch.min() <= batch.max() <= 1:
         warnings.warn("The images are in [0, 1], though `normalised` says that they are normalised.", stacklevel=4)
-    return batch.detach() * std + mean
+    return batch.detach().to(mean.dtype) * std + mean
 
 
-def as_given(adapted: nn.Module, given: nn.Module) -> nn.Module:
-    """`adapted`, with the parameters frozen that are frozen in the user's own model."""
-    weights = dict(given.named_parameters())
-    for name, weight in adapted.named_parameters():
-        weight.requires_grad_(weights.get(name, weight).requires_grad)
+def set_up_of(model: nn.Module) -> SetUp:
+    """An empty tensor like each of the model's own."""
+    tensors = (*model.named_parameters(), *model.named_buffers())
+    return {name: torch.empty(0, dtype=t.dtype, requires_grad=t.requires_grad) for name, t in tensors}
+
+
+def as_given(adapted: nn.Module, given: SetUp) -> nn.Module:
+    """`adapted`, with the types and the frozen parameters of the user's own model."""
+    for name, tensor in (*adapted.named_parameters(), *adapted.named_buffers()):
+        if name in given:
+            tensor.data = tensor.data.to(given[name].dtype)
+            tensor.requires_grad_(given[name].requires_grad)
     return adapted

@@ -1,5 +1,6 @@
 """What every method is: a module that predicts a batch, then learns from it."""
 
+import inspect
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +21,7 @@ from tta_plugins.methods.parts.ownership import Claim
 from tta_plugins.methods.parts.state import Resettable
 from tta_plugins.methods.parts.step_checks import StepChecks
 from tta_plugins.options import Option
+from tta_plugins.utils.locking import one_at_a_time
 
 
 class Method(Resettable, EarlierAttributes, metaclass=Constructed):
@@ -31,6 +33,7 @@ class Method(Resettable, EarlierAttributes, metaclass=Constructed):
     resnet_and_vit_lr: ClassVar[tuple[float, float] | None] = None  # SGD's published rates, if they differ
     needs_source_labels: ClassVar[bool] = False  # whether `source` gives pairs of images and labels
     depends_on_batch: bool | None = None  # whether `predict` answers otherwise among other images
+    shrinks_logits: bool = False  # whether it multiplies them by class shares, so by about 1 / classes
     worked_out: str = ""  # for the log: a setting that the constructor derived from its model
     _takes_one_model: ClassVar[bool] = False
     _checks: StepChecks
@@ -50,6 +53,7 @@ class Method(Resettable, EarlierAttributes, metaclass=Constructed):
     def forward(self, images: Tensor) -> Tensor:
         return self.step(images)
 
+    @one_at_a_time
     def step(self, images: Tensor) -> Tensor:
         """`adapt`, whatever the caller's gradient mode, and checked. A batch that is refused leaves no trace."""
         refusals.require_batch(images)
@@ -102,6 +106,8 @@ class Method(Resettable, EarlierAttributes, metaclass=Constructed):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if inspect.isfunction(predict := vars(cls).get("predict")):  # it may swap weights or statistics for a while
+            cls.predict = one_at_a_time(predict)  # type: ignore[method-assign]
         if cls.__module__.startswith("tta_plugins.methods."):  # reports read these without importing any method
             cls.revision = REVISIONS.get(cls.__module__.split(".")[2], 1)
 

@@ -80,7 +80,8 @@ class CLESPDistil(EnsembleMethod):
             losses.append(cross_entropy(logits, targets).mean())
             self.optimizer.accumulate(losses[-1])
         self.optimizer.apply_gradients(torch.stack(losses).sum(), lr_factor=min(1, self.steps / WARM_UP))
-        move_towards(*map(_weights_and_statistics, (self.averages, self.members)), rate=1 / min(self.steps, AVERAGED))
+        averages, students = _weights_and_statistics(self.averages), _weights_and_statistics(self.members)
+        move_towards(averages, students, 1 / min(self.steps, AVERAGED))
 
     def adapt(self, images: Tensor) -> Tensor:
         with torch.no_grad():

@@ -57,6 +57,7 @@ class ROID(NormTuning):
         super().__init__(model, optim)
         self.weighting, self.prior_correction, self.consistency = weighting, prior_correction, consistency
         self.source_momentum, self.probs_momentum, self.temperature = source_momentum, probs_momentum, temperature
+        self.shrinks_logits = prior_correction
         self.source = SourceWeights(self.optimizer.trained)
         self.mean_probs = RunningMean()
         self._put_off: list[tuple[Tensor, Tensor]] = []  # augmented images, and their logits without a graph

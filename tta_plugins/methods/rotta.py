@@ -21,6 +21,7 @@ from tta_plugins.methods.parts.norm_layers import (
     use_statistics,
 )
 from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.methods.parts.sizes import in_one_size
 from tta_plugins.options import Option
 
 
@@ -81,7 +82,7 @@ class RoTTA(ModelMethod):
         return self.teacher(images).float()
 
     def _learn_from_memory(self, device: torch.device) -> None:
-        images = torch.stack([item["image"].to(device) for item in self.memory.items])
+        images = in_one_size([item["image"][None].to(device) for item in self.memory.items])
         ages = torch.tensor([self.memory.age(item) for item in self.memory.items], device=device)
         use_statistics(self.teacher, self.statistics)
         with torch.no_grad():

@@ -60,10 +60,43 @@ def head_name(network: nn.Module, inputs: Tensor) -> str:
     finally:
         for hook in hooks:
             hook.remove()
-    for name, output in outputs.items():
-        if torch.equal(output, getattr(logits, "logits", logits)):
-            return name
+    logits = getattr(logits, "logits", logits)
+    for ending in (lambda output: output, lambda output: output.softmax(1), lambda output: output.log_softmax(1)):
+        for name, output in outputs.items():
+            if torch.equal(ending(output), logits):
+                return name
     raise UserError(f"No layer of {type(network).__name__} gives its logits. Name one: Member(network, head=NAME).")
+
+
+def are_probabilities(outputs: object) -> bool:
+    if not isinstance(outputs, Tensor) or outputs.dim() != 2 or outputs.shape[1] < 2:
+        return False
+    return bool(outputs.min() >= 0 and (outputs.float().sum(1) - 1).abs().max() < 0.01)
+
+
+def ends_in_softmax(module: nn.Module) -> bool:
+    return isinstance(list(module.modules())[-1], nn.Softmax)
+
+
+def ends_in_sigmoid(network: nn.Module, outputs: Tensor) -> bool:
+    """As it says of itself, or as outputs show that lie between 0 and 1 and come close to both."""
+    if getattr(getattr(network, "config", None), "problem_type", None) == "multi_label_classification":
+        return True
+    bounded = 0 <= outputs.min() <= outputs.max() <= 1 and not are_probabilities(outputs)
+    reaches_both = outputs.min() < 0.01 and outputs.max() > 0.99
+    return bool(bounded and (isinstance(list(network.modules())[-1], nn.Sigmoid) or reaches_both))
+
+
+def class_names(network: nn.Module) -> list[str]:
+    """As transformers and timm state them, or in an attribute `class_names` or `classes`."""
+    by_number = getattr(getattr(network, "config", None), "id2label", None) or {}
+    stated = (
+        [by_number[number] for number in sorted(by_number) if by_number[number] != f"LABEL_{number}"],
+        getattr(network, "pretrained_cfg", {}).get("label_names"),
+        getattr(network, "class_names", None),
+        getattr(network, "classes", None),
+    )
+    return next(([str(name) for name in names] for names in stated if isinstance(names, list | tuple) and names), [])
 
 
 def require_logits(name: str, outputs: object) -> None:

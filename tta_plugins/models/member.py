@@ -1,6 +1,8 @@
 """A network, with its input normalisation and what methods need to know of it."""
 
 import itertools
+import uuid
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,7 +50,10 @@ class Member(nn.Module):
         self.published, self.published_accuracy = published, published_accuracy
         self.gives_probabilities = gives_probabilities
         self.name = type(network).__name__
-        self.layout = torch.contiguous_format
+        self.class_names: list[str] = anatomy.class_names(network)  # of its outputs, if it states them
+        self.channels_last = False
+        self.identity = uuid.uuid4()  # which its copies share
+        self.corrections: list[str] = []  # of what earlier releases got wrong, so that their runs count as others
         self.eval()
 
     @classmethod
@@ -61,6 +66,10 @@ class Member(nn.Module):
         like = next(self.network.parameters(), self.mean)
         self.mean, self.std = self.mean.to(like), self.std.to(like)
         return self
+
+    @property
+    def layout(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
 
     def set_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> None:
         for name, values in (("mean", mean), ("std", std)):
@@ -79,13 +88,13 @@ class Member(nn.Module):
             images = nn.functional.interpolate(images, self.resized_to, mode="bilinear", antialias=True)
         return ((images - self.mean) / self.std).contiguous(memory_format=self.layout)
 
-    def _as_logits(self, outputs: Tensor) -> Tensor:
+    def _as_logits(self, outputs: Tensor, are_probabilities: bool) -> Tensor:
         outputs = getattr(outputs, "logits", outputs)  # as transformers returns them
-        logits = outputs.clamp_min(1e-12).log() if self.gives_probabilities else outputs
+        logits = outputs.clamp_min(1e-12).log() if are_probabilities else outputs
         return logits if self.class_mask is None else logits.index_select(1, self.class_mask)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._as_logits(self.network(self._prepared(images)))
+        return self._as_logits(self.network(self._prepared(images)), self.gives_probabilities)
 
     def head_layer(self, images: Tensor | None = None) -> nn.Module:
         """Finding it takes one pass, over `images` or over blank ones of the member's size."""
@@ -97,6 +106,8 @@ class Member(nn.Module):
 
     def head_sizes(self) -> tuple[int, int]:
         """Features and classes, before any image is seen: by the named head, or the last linear layer."""
+        if isinstance(self.network, torch.jit.ScriptModule):
+            raise UserError("This method needs the model's head, which a scripted or traced model does not give away.")
         linear = [
             layer for layer in self.network.get_submodule(self.head_name).modules() if hasattr(layer, "in_features")
         ]
@@ -116,7 +127,25 @@ class Member(nn.Module):
         return self.features_and_logits(images)[0]
 
     def head(self, features: Tensor) -> Tensor:
-        return self._as_logits(self.head_layer()(features).flatten(1))
+        head = self.head_layer()
+        return self._as_logits(head(features).flatten(1), self.gives_probabilities and anatomy.ends_in_softmax(head))
+
+    @torch.no_grad()
+    def read_outputs(self, images: Tensor) -> None:
+        """Find out whether the network gives probabilities. Noise is tried too, as one image may mislead."""
+        noise = torch.rand(images[:2].shape, generator=torch.Generator().manual_seed(0)).to(images)
+        outputs = self.network(self._prepared(torch.cat([images[:2], noise])))
+        outputs = getattr(outputs, "logits", outputs)
+        if anatomy.are_probabilities(outputs) and not self.gives_probabilities:
+            warnings.warn(f"{self.name} returns probabilities, so their logarithms serve as its logits.", stacklevel=1)
+            self.gives_probabilities = True
+            self.corrections.append("probabilities")
+        elif anatomy.ends_in_sigmoid(self.network, outputs):
+            warnings.warn(
+                f"{self.name} scores each class on its own, with a sigmoid. Methods take its outputs for the logits of "
+                "one class per image, and may do harm. If each image has one class, give a model without the sigmoid.",
+                stacklevel=1,
+            )
 
     @torch.no_grad()
     def count_classes(self, images: Tensor) -> int:
@@ -145,7 +174,7 @@ class Member(nn.Module):
 
     def try_channels_last(self, images: Tensor) -> None:
         """Convolutions are faster with channels last, but a network that calls `view` on feature maps cannot run so."""
-        for self.layout in (torch.channels_last, torch.contiguous_format):
+        for self.channels_last in (True, False):
             self.network.to(memory_format=self.layout)  # type: ignore[call-overload]
             try:
                 self.count_classes(images)
@@ -155,4 +184,15 @@ class Member(nn.Module):
 
     def weights_hash(self) -> str:
         tensors = [*self.network.state_dict().values(), self.mean, self.std]
-        return fingerprint(*(value.cpu().float().numpy().tobytes() for value in tensors if isinstance(value, Tensor)))
+        values = (value.cpu().float().numpy().tobytes() for value in tensors if isinstance(value, Tensor))
+        return fingerprint(*values, *self.corrections)
+
+
+def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:
+    """A user's normalisation, which may be meant for pixels from 0 to 255."""
+    if max(mean) < 2 and min(std) < 10:
+        return list(mean), list(std)
+    if min(std) < 1:
+        raise UserError(f"The mean {list(mean)} is for pixels from 0 to 255, and the std {list(std)} for 0 to 1.")
+    warnings.warn("The mean and std are for pixels from 0 to 255, so both are divided by 255.", stacklevel=1)
+    return [value / 255 for value in mean], [value / 255 for value in std]

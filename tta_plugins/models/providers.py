@@ -13,7 +13,7 @@ from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.errors import UserError, choose, first_line, unknown
 from tta_plugins.models import cifar, demo, domainnet, hubs, huggingface, zoo
 from tta_plugins.models.checkpoints import load_weights
-from tta_plugins.models.member import Member
+from tta_plugins.models.member import Member, for_unit_range
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_object
 
@@ -120,9 +120,9 @@ _ENTRIES = [
         ["NAME"],
         lambda name, family: name,
         lambda spec, needs: huggingface.hf_member(spec.name, needs.classes, spec.checkpoint),
-        side=lambda name: huggingface.size_and_framing(name)[0],
-        framing=lambda name: huggingface.size_and_framing(name)[1],
-        published_framing=lambda name: huggingface.size_and_framing(name)[1],
+        side=lambda name: huggingface.preprocessing(name).side,
+        framing=lambda name: huggingface.preprocessing(name).framing,
+        published_framing=lambda name: huggingface.preprocessing(name).framing,
     ),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     Provider(
@@ -174,7 +174,7 @@ def load_member(spec: MemberSpec, needs: Needs) -> Member:
     member.name = spec.title
     if spec.normalisation:
         own = member.mean, member.std
-        member.set_normalisation(*spec.normalisation)
+        member.set_normalisation(*for_unit_range(*spec.normalisation))
         member.published &= all(
             a.shape == b.shape and a.allclose(b) for a, b in zip(own, (member.mean, member.std), strict=True)
         )

@@ -1,6 +1,6 @@
 """Watching a stream's predictions for the label-free signs, in a run and in the library alike."""
 
-import warnings
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -8,36 +8,58 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.methods.base import EnsembleMethod
 from tta_plugins.methods.parts import voting
-from tta_plugins.protocols import signs
+from tta_plugins.methods.parts.norm_layers import batch_statistics, statistics_in_use
+from tta_plugins.protocols import signs, verdict
 
 Unadapted = Callable[[Tensor], Tensor]  # images -> logits, (members, batch, classes)
+Rows = np.ndarray | slice
 SOURCE_EVERY = 12  # the unadapted members see one image in this many, which keeps their cost under a tenth
 _CHANGED, _CONFIDENCE, _PREDICTED, _MEMBERS = range(4)  # the columns of a row; each member has one
+_ADAPTED, _SOURCE = range(2)
+
+
+def sampled(first: int, end: int, every: int = SOURCE_EVERY) -> list[int]:
+    """One number at random from each stretch of `every`. A fixed place would miss cameras that take turns."""
+    drawn = (start + random.Random(start).randrange(every) for start in range(first - first % every, end, every))
+    return [number for number in drawn if first <= number < end]
 
 
 class Monitor(nn.Module):
     """Keeps a row for each of the last `span` predictions: that of image n is row n % span."""
 
-    def __init__(self, span: int, members: int, combine: str, source_every: int = SOURCE_EVERY) -> None:
+    def __init__(self, span: int, method: EnsembleMethod, source_every: int = SOURCE_EVERY) -> None:
         super().__init__()
-        self.span, self.members, self.combine, self.source_every = span, members, combine, source_every
+        self.span, self.source_every = span, source_every
+        self.members, self.combine = len(method.networks()), method.combine
+        self.minds_order = batch_statistics in statistics_in_use(method)
+        self.logits_are_shrunk = any(getattr(part, "shrinks_logits", False) for part in method.modules())
         self.clear()
 
+    @torch.inference_mode(False)
     def clear(self) -> None:
         self.seen, self.classes = 0, 0
         self.rows = torch.full((self.span, _MEMBERS + self.members), torch.nan)
+        self.answers = torch.full((self.span, 2, len(verdict.Answers._fields)), torch.nan)  # adapted, and source
         self.waiting: list[tuple[int, Tensor]] = []  # images for the unadapted members, after their numbers
 
-    def add(self, images: Tensor, logits: Tensor) -> None:
+    def _answers(self, logits: Tensor) -> Tensor:
         predicted = voting.combine(logits, self.combine).argmax(1, keepdim=True)
-        confidence = voting.ensemble_logits(logits, self.combine).softmax(1).gather(1, predicted)
-        rows = torch.cat([confidence * torch.nan, confidence, predicted, logits.argmax(2).T], dim=1).to(self.rows)
-        numbers = torch.arange(self.seen, self.seen + len(images))[-self.span :]
-        self.rows[numbers % self.span] = rows[-self.span :]
-        sampled = [number for number in numbers.tolist() if (number + 1) % self.source_every == 0]
-        self.waiting += [(number, images[number - self.seen].detach().clone()) for number in sampled]
-        self.seen, self.classes = self.seen + len(images), logits.shape[2]
+        output = voting.ensemble_logits(logits, self.combine)
+        margin = -output.topk(2).values.diff()
+        return torch.cat([predicted, output.softmax(1).gather(1, predicted), margin], dim=1).to(self.answers)
+
+    def add(self, images: Tensor, logits: Tensor) -> None:
+        first, self.seen, self.classes = self.seen, self.seen + len(images), logits.shape[2]
+        places, logits = torch.arange(first, self.seen)[-self.span :] % self.span, logits[:, -self.span :]
+        answers = self._answers(logits)
+        self.rows[places, _CHANGED], self.answers[places, _SOURCE] = torch.nan, torch.nan
+        self.rows[places, _PREDICTED], self.rows[places, _CONFIDENCE] = answers[:, 0], answers[:, 1]
+        self.rows[places, _MEMBERS:] = logits.argmax(2).T.to(self.rows)
+        self.answers[places, _ADAPTED] = self._answers(logits * self.classes) if self.logits_are_shrunk else answers
+        drawn = sampled(first, self.seen, self.source_every)
+        self.waiting += [(number, images[number - first].detach().clone()) for number in drawn]
 
     def compare_with(self, unadapted: Unadapted, least: int = 2) -> None:
         """Once `least` images wait. Some models fail on a lone one."""
@@ -46,28 +68,55 @@ class Monitor(nn.Module):
             for shape in dict.fromkeys(image.shape for _, image in recent):
                 numbers, images = zip(*(pair for pair in recent if pair[1].shape == shape), strict=True)
                 places = torch.tensor(numbers) % self.span
-                theirs = voting.combine(unadapted(torch.stack(images)), self.combine).argmax(1).cpu()
-                self.rows[places, _CHANGED] = (theirs != self.rows[places, _PREDICTED]).to(self.rows)
+                theirs = self.answers[places, _SOURCE] = self._answers(unadapted(torch.stack(images)))
+                self.rows[places, _CHANGED] = (theirs[:, 0] != self.rows[places, _PREDICTED]).to(self.rows)
             self.waiting = []
 
-    def signs(self, chosen: np.ndarray | slice = slice(None)) -> dict[str, Any]:
+    def _in_order(self, kept: Tensor, chosen: Rows) -> np.ndarray:
+        return kept[torch.arange(max(0, self.seen - self.span), self.seen) % self.span].numpy()[chosen]
+
+    def _sample(self, chosen: Rows) -> list[verdict.Answers]:
+        """The adapted and the unadapted members' answers, for the images that both have seen."""
+        answers = self._in_order(self.answers, chosen)
+        both = answers[~np.isnan(answers).any((1, 2))].transpose(1, 2, 0)
+        return [verdict.Answers(predicted.astype(int), *others) for predicted, *others in both]
+
+    def signs(self, chosen: Rows = slice(None)) -> dict[str, Any]:
         """Of the `chosen` rows."""
-        rows = self.rows[: self.seen].numpy()[chosen]
+        rows, (adapted, source) = self._in_order(self.rows, chosen), self._sample(chosen)
         predicted, members = rows[:, _PREDICTED].astype(int), rows[:, _MEMBERS:].astype(int)
         changed = rows[~np.isnan(rows[:, _CHANGED]), _CHANGED].astype(bool)
-        return signs.signs(predicted, members, rows[:, _CONFIDENCE], changed, self.classes)
+        return signs.signs(predicted, members, rows[:, _CONFIDENCE], changed, self.classes) | {
+            "source_confidence": 100 * float(source.confidence.mean()) if len(source.confidence) else None,
+            "verdict": verdict.verdict(adapted, source, self.classes, self.minds_order),
+        }
 
-    def warn_of_collapse(self, where: str, chosen: np.ndarray | slice = slice(None)) -> None:
-        commonest = np.bincount(self.rows[: self.seen, _PREDICTED].long().numpy()[chosen]).argmax()
-        warnings.warn(
-            f"{where}: The predictions have collapsed, mostly onto class {commonest}. Unless the images really are of "
-            "so few classes, do not trust them.",
-            stacklevel=1,
-        )
+    def troubles(self, chosen: Rows = slice(None)) -> dict[str, str]:
+        """What a user should be warned of, by kind."""
+        found, (adapted, source) = {}, self._sample(chosen)
+        predicted = self._in_order(self.rows, chosen)[:, _PREDICTED].astype(int)
+        if signs.has_collapsed(predicted, self.classes):
+            found["collapsed"] = (
+                f"The predictions have collapsed, mostly onto class {np.bincount(predicted).argmax()}. Unless the "
+                "images really are of so few classes, do not trust them."
+            )
+        if self.minds_order and verdict.comes_in_runs(source):
+            found["ordered"] = (
+                "The images seem to come class by class, which ruins batch statistics. Shuffle them, or use clesp_plus."
+            )
+        if verdict.verdict(adapted, source, self.classes, self.minds_order) == "hurts":
+            found["hurts"] = "Adapting probably hurts: the unadapted models seem to do better. Label some images."
+        return found
 
     def get_extra_state(self) -> Any:
-        return {"seen": self.seen, "classes": self.classes, "rows": self.rows.clone(), "waiting": list(self.waiting)}
+        tensors = {"rows": self.rows.clone(), "answers": self.answers.clone()}
+        return {"seen": self.seen, "classes": self.classes, "waiting": list(self.waiting)} | tensors
+
+    def extra_state_without_images(self) -> Any:
+        return self.get_extra_state() | {"waiting": []}
 
     def set_extra_state(self, state: Any) -> None:
+        self.clear()
         self.seen, self.classes, self.waiting = state["seen"], state["classes"], list(state["waiting"])
-        self.rows[:] = state["rows"] if self.seen else torch.nan
+        if self.seen:
+            self.rows[:], self.answers[:] = state["rows"], state.get("answers", torch.nan)

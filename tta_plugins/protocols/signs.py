@@ -15,13 +15,13 @@ def _match_by_chance(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.bincount(first, minlength=classes) @ np.bincount(second, minlength=classes)) / len(first) ** 2
 
 
-def _crowding(predicted: np.ndarray, classes: int) -> float:
+def class_crowding(predicted: np.ndarray, classes: int) -> float:
     return float(crowding(np.bincount(predicted, minlength=classes), len(predicted)))
 
 
 def spread(predicted: np.ndarray, classes: int) -> float:
     """How many even classes would give two images the same one as often, in percent of all classes."""
-    return 100 / max(1 + (classes - 1) * _crowding(predicted, classes), 1)
+    return 100 / max(1 + (classes - 1) * class_crowding(predicted, classes), 1)
 
 
 def kappa(members: np.ndarray) -> float | None:
@@ -37,7 +37,7 @@ def has_collapsed(predicted: np.ndarray, classes: int) -> bool:
     """As when one class takes 93% of the predictions among two, 45% among ten, or a third among a thousand."""
     if len(predicted) < LEAST_TO_JUDGE:
         return False
-    return _crowding(predicted, classes) > max(0.1, 1.5 / classes)
+    return class_crowding(predicted, classes) > max(0.1, 1.5 / classes)
 
 
 def signs(

@@ -41,7 +41,7 @@ def tidy_csv(comparisons: Sequence[Comparison]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     columns = "table conditions name method combine uses corruption error sd seeds seconds peak_memory_mb parameters"
-    signs = health.HEADER[:-1]
+    signs = health.AVERAGED
     writer.writerow([*columns.split(), *signs, "tuned"])
     for number, comparison in enumerate(comparisons, 1):
         names, conditions = comparison.corruptions, f"{comparison.title}. {caveat(comparison.example)}".strip()

@@ -14,6 +14,7 @@ from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.protocols.predictions import mean_error
 from tta_plugins.results import schema
+from tta_plugins.utils.files import fingerprint
 
 FORMAT = 1
 RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "config.yaml", "log.txt", ".lock"
@@ -53,6 +54,14 @@ def parse(content: bytes, origin: str) -> Record:
 
 def read(path: Path) -> Record:
     return parse(path.read_bytes(), str(path))
+
+
+def seal(record: Record) -> str:
+    """A checksum of what `verify` can derive from nothing else. It shows an edit, and cannot stop a forgery."""
+    stated = [record.get(name) for name in ("revision", "earlier_revisions", "passes", "trained_parameters")]
+    return fingerprint(
+        stated, [member["parameters"] for member in record["members"]], sorted(record["hyperparameters"])
+    )
 
 
 def revision_label(record: Record) -> str:

@@ -23,6 +23,8 @@ class Health(Struct):
     confidence: float | None = None
     spread: float | None = None
     kappa: float | None = None
+    source_confidence: float | None = None
+    verdict: str = "unsure"
 
 
 class Domain(Struct, kw_only=True):
@@ -91,6 +93,7 @@ class Stream(Struct):
 
 class Passes(Struct):
     forward: float
+    backward: float = 0.0
 
 
 class Tuning(Struct):

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tta_plugins.catalogue import CORRUPTIONS, EXTRA_CORRUPTIONS
+from tta_plugins.compat.records import tells_severities_apart
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError
 
@@ -18,10 +20,19 @@ def _span(keys: Mapping[str, Any], section: str) -> tuple[float, float]:
     return first, math.inf if count == -1 or drawn else first + count
 
 
+def _corruption(domain: str, keys: Mapping[str, Any]) -> str:
+    """`corrupt` puts the severity into a folder's name."""
+    name, _, severity = domain.lower().rpartition("_")
+    is_graded = severity.isdigit() and name in (*CORRUPTIONS, *EXTRA_CORRUPTIONS)
+    return name if is_graded and not tells_severities_apart(keys) else domain.lower()
+
+
 def meets_tuning_data(keys: Mapping[str, Any]) -> bool:
     """Whether the stream may hold an image that was tuned on, under the same corruption at any severity."""
     (first, end), (tuned_first, tuned_end) = _span(keys, "CORRUPTION"), _span(keys, "TUNED")
-    domains, tuned = ({name.lower() for name in keys.get(key, [])} for key in ("CORRUPTION.TYPE", "TUNED.TYPE"))
+    domains, tuned = (
+        {_corruption(name, keys) for name in keys.get(key, [])} for key in ("CORRUPTION.TYPE", "TUNED.TYPE")
+    )
     share_a_domain = not domains or not tuned or bool(domains & tuned)  # none listed: all
     return (
         keys["TUNED.DATASET"] == keys["CORRUPTION.DATASET"]
@@ -64,7 +75,7 @@ def of_keys(keys: Mapping[str, Any]) -> Tuning | None:
         "data": describe_data(keys),
         "values": values,
         "changed": [key for key, value in values.items() if keys.get(key) != value],
-        "on_test_data": meets_tuning_data(keys),
+        "on_test_data": meets_tuning_data(keys) or keys.get("TUNED.READ_TEST_IMAGES", False),
     }
 
 

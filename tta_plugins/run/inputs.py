@@ -8,19 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_plugins.catalogue import CLEAN
+from tta_plugins.catalogue import CLEAN, UNLABELLED
 from tta_plugins.config.loading import Config
 from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.dataset import Request
+from tta_plugins.data.folder import Folder
 from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.data.listing import describe_passed_over, is_hidden
 from tta_plugins.errors import UserError
+from tta_plugins.models.copying import copy_of, require_independent
 from tta_plugins.models.member import Member
 from tta_plugins.models.providers import MemberSpec, Needs, load_member, parse_member
 from tta_plugins.protocols import streams
 from tta_plugins.protocols.ordering import order_stage
 from tta_plugins.protocols.splits import split_by_class
-from tta_plugins.run import device, plan
+from tta_plugins.run import classes, device, plan
 from tta_plugins.run.source_images import SourceSamples, choose_source
 from tta_plugins.utils.files import user_path
 
@@ -39,10 +41,22 @@ class Inputs:
         self._open(request)
         self.members = [self._load(spec) for spec in self.specs]
         counts = self._try_members()
-        if set(counts) == {len(wider := self.dataset.wider_class_names)}:
+        if set(counts) == {len(wider := self._wider_class_names())}:
             self._open(replace(request, class_names=wider))
         self.classes = self._agreed(counts)
-        self.notes = self._account_for_files()
+        self.notes = self._account_for_files() + self._match_classes()
+
+    def _wider_class_names(self) -> list[str]:
+        """A folder may hold only some of the classes that the members know."""
+        if not isinstance(self.dataset, Folder) or self.cfg.CORRUPTION.CLASSES:
+            return []
+        return self.dataset.wider_class_names or classes.with_unused_classes(self.dataset.class_names, self.members)
+
+    def _match_classes(self) -> list[str]:
+        if all((self.samples(stage.domains).labels == UNLABELLED).all() for stage in self.stages):
+            classes.warn_of_classes_as_domains(self.names, self.classes, self.members)
+        named = [member for member in self.members if member.class_names]
+        return [line for member in named for line in classes.match_by_name(self.dataset.class_names, member)]
 
     def _open(self, request: Request) -> None:
         self.dataset = self.config.dataset(request)
@@ -70,7 +84,8 @@ class Inputs:
         """A folder's images are read for the largest member, and scaled for the others. Returns its class count."""
         size_is_free = not self.dataset.side and not self.cfg.CORRUPTION.IMAGE_SIZE
         member.resized_to = member.side if size_is_free else 0
-        classes = member.fit_to(probe)
+        count = member.fit_to(probe)
+        member.read_outputs(probe)
         if not size_is_free and member.side and probe.shape[2:] != (member.side,) * 2:
             height, width = self.image_shape
             made = f"{member.name} was made for {member.side} pixels"
@@ -78,12 +93,12 @@ class Inputs:
                 warnings.warn(f"{made}, so the images of {width}x{height} are scaled to that.", stacklevel=1)
             elif self.dataset.side:
                 warnings.warn(f"{made}, and gets {width}x{height}, as the data set has them.", stacklevel=1)
-        return classes
+        return count
 
     def _load(self, spec: MemberSpec) -> Member:
         weights_dir = user_path(self.cfg.MODEL.WEIGHTS_DIR) if self.cfg.MODEL.WEIGHTS_DIR else None
-        classes = 0 if self.dataset.class_mask else self.dataset.classes
-        needs = Needs(classes, user_path(self.cfg.CKPT_DIR), weights_dir, lambda: self.dataset.class_names)
+        count = 0 if self.dataset.class_mask else self.dataset.classes
+        needs = Needs(count, user_path(self.cfg.CKPT_DIR), weights_dir, lambda: self.dataset.class_names)
         if spec.checkpoint and (wider := self.dataset.wider_class_names):
             with suppress(UserError):  # its head may as well have only the data's classes
                 return load_member(spec, replace(needs, classes=len(wider))).to(self.device)
@@ -104,17 +119,20 @@ class Inputs:
         probe = image.permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
         self.image_shape = list(probe.shape[2:])
         counts = [self._mask(member, self._size_images_for(member, probe)) for member in self.members]
+        for spec, member in zip(self.specs, self.members, strict=True):
+            if spec.provider.is_users_code:
+                require_independent(copy_of(member), probe)
         if self.cfg.SPEED.CHANNELS_LAST in ("always", self.device.type):
             for member in self.members:
                 member.try_channels_last(probe)
         return counts
 
     def _agreed(self, counts: list[int]) -> int:
-        classes = self.dataset.classes
-        if len({*counts, classes or counts[0]}) > 1:
+        expected = self.dataset.classes
+        if len({*counts, expected or counts[0]}) > 1:
             listed = ", ".join(f"{member.name} has {n}" for member, n in zip(self.members, counts, strict=True))
             hint = "" if self.dataset.corruptions else " List them all in CORRUPTION.CLASSES."
-            in_data = f" The data has {classes}.{hint}" if classes else ""
+            in_data = f" The data has {expected}.{hint}" if expected else ""
             raise UserError(f"The class counts differ: {listed}.{in_data}")
         return counts[0]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tta_plugins.data.batches import Samples
+from tta_plugins.protocols.mislabelling import warn_of_permuted_labels
 from tta_plugins.protocols.predictions import OF_SOURCE, errors
 from tta_plugins.protocols.scoring import summarise
 from tta_plugins.protocols.splits import split_by_class
@@ -73,6 +74,7 @@ def run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, samples: S
     keep, reason = _train(loop, checkpoint, stage, splits)
     log.info("%s: keeping epoch %d, as %s.", stage.title, keep, reason)
     unadapted = loop.evaluate(splits["evaluation"], source=True).columns()
+    warn_of_permuted_labels(stage.title, unadapted[loop.combine], unadapted["label"])
     source = errors(unadapted, loop.combine)
     best = min(checkpoint.epochs[1:] or checkpoint.epochs, key=lambda measured: measured["evaluation"]["error"])
     extras = {

@@ -1,8 +1,8 @@
 """The online loop, and scoring without learning. The offline protocol is made of the same two."""
 
 import time
+import warnings
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from tta_plugins.methods.source import Source
 from tta_plugins.methods.wrappers.per_member import PerMember
 from tta_plugins.methods.wrappers.schedule import Schedule
 from tta_plugins.models.anatomy import is_transformer
+from tta_plugins.models.copying import copy_of
 from tta_plugins.models.member import Member
 from tta_plugins.protocols.monitor import SOURCE_EVERY, Monitor
 from tta_plugins.protocols.scoring import Scorer
@@ -45,7 +46,7 @@ class OnlineLoop:
         cfg = self.cfg
         together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
-        copies = PerMember([Source(deepcopy(member)) for member in inputs.members])
+        copies = PerMember([Source(copy_of(member)) for member in inputs.members])
         self.unadapted = Schedule(copies, mixed_precision=cfg.MIXED_PRECISION and cfg.SETTING != "offline")
         device.seed_all(cfg.RNG_SEED)
         self.counter = PassCounter(inputs.members)  # before a method makes its copies
@@ -80,7 +81,7 @@ class OnlineLoop:
         return self.bar
 
     def new_monitor(self, samples: Samples, source_every: int = SOURCE_EVERY) -> Monitor:
-        return Monitor(len(samples), len(self.inputs.members), self.combine, source_every)
+        return Monitor(len(samples), self.schedule.method, source_every)
 
     def _watch(self, monitor: Monitor | None, images: Tensor, logits: Tensor) -> None:
         if monitor:
@@ -92,8 +93,9 @@ class OnlineLoop:
         monitor.compare_with(self.unadapted.predict)
         for number, domain in enumerate(domains):
             domain["health"] = monitor.signs(samples.domains == number)
-            if domain["health"]["collapsed"]:
-                monitor.warn_of_collapse(domain_title(domain["name"], domain["severity"]), samples.domains == number)
+            for kind, message in monitor.troubles(samples.domains == number).items():
+                if kind == "collapsed" or domain["error"] is None:  # labels tell the rest better
+                    warnings.warn(f"{domain_title(domain['name'], domain['severity'])}: {message}", stacklevel=1)
 
     def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Scorer:
         """The one online loop. The method gets the images; the labels go to the scorer."""

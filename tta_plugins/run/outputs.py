@@ -108,4 +108,4 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
     }
     if tuned := tuning.of_keys(inputs.config.values):
         content["tuning"] = tuned
-    write_json(folder / record.RESULTS, content)  # last, as it marks the run finished
+    write_json(folder / record.RESULTS, content | {"seal": record.seal(content)})  # last, as it marks the run finished

@@ -12,6 +12,7 @@ from tta_plugins.config.loading import Config
 from tta_plugins.data.batches import Samples
 from tta_plugins.errors import UserError
 from tta_plugins.protocols import predictions, streams
+from tta_plugins.protocols.mislabelling import warn_of_permuted_labels
 from tta_plugins.results import record
 from tta_plugins.results.summary import closing_text
 from tta_plugins.run import device, naming, offline, outputs, plan
@@ -47,6 +48,7 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
         monitor = loop.new_monitor(samples)
         columns = loop.adapt(samples, checkpoint, stage.title, monitor).columns()
         checkpoint.add_stage(stage, samples, columns, loop.combine, {})
+        warn_of_permuted_labels(stage.title, columns[loop.combine], columns["label"])
         loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)
     if loop.inputs.clean:
         error = predictions.errors(loop.evaluate(loop.inputs.clean).columns(), loop.combine)["error"]

@@ -1,9 +1,9 @@
 """Choosing the clean images that a method asks for."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import numpy as np
 
@@ -21,11 +21,12 @@ class SourceSamples(Samples):
     pool: range  # holds the images that any seed would be given
 
 
-def _stems(images: FileImages, indices: Sequence[int]) -> list[PurePath]:
-    return [PurePath(images.names[index]).with_suffix("") for index in indices]
+def _stems(images: FileImages, indices: Sequence[int]) -> list[str]:
+    """Without what `corrupt` adds to a name."""
+    return [re.sub(r"(\.[a-zA-Z]{3,4})?(_crop\d+)?\.\w+$", "", images.names[index]) for index in indices]
 
 
-def _in_stream(images: Images, dataset: Dataset, stream: Sequence[Samples]) -> np.ndarray:
+def in_stream(images: Images, dataset: Dataset, stream: Sequence[Samples]) -> np.ndarray:
     """For each clean image, whether the stream holds a version of it: by its name, or else by its place."""
     held, names = np.zeros(len(images), dtype=bool), set()
     for samples in stream:
@@ -45,7 +46,7 @@ def choose_source(dataset: Dataset, stream: Sequence[Samples], count: int, with_
     images = dataset.source()
     if with_labels and (images.labels == UNLABELLED).any():
         raise UserError("This method needs the clean images in class folders.")
-    held = _in_stream(images, dataset, stream)
+    held = in_stream(images, dataset, stream)
     allowed = np.flatnonzero(~held) if with_labels else np.arange(len(images))
     if max(count, 1) > len(allowed):
         apart = (

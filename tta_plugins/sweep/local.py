@@ -13,7 +13,7 @@ from tta_plugins.utils.processes import fresh_processes, usable_cpus
 
 
 def _work(job: Job, gpu: str | None, threads: int) -> None:
-    if gpu is not None:
+    if gpu is not None and job.gpu is None:  # a job that names its GPU must see them all
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     torch.set_num_threads(threads)
     with job.plan.with_suffix(".txt").open("a") as output:
@@ -46,7 +46,8 @@ def _gpus() -> list[str]:
 def run_all(jobs: list[Job], workers: int | None) -> dict[str, str]:
     """Returns the failures by run. Each run locks its folder, so a second sweep waits and repeats nothing."""
     gpus, context = _gpus(), fresh_processes()
-    free = list(range(min(workers or len(gpus) or 1, len(jobs))))
+    shared_out = gpus if all(job.gpu is None for job in jobs) else []
+    free = list(range(min(workers or len(shared_out) or 1, len(jobs))))
     threads = max(1, min(torch.get_num_threads(), usable_cpus()) // len(free))
     waiting, failures = list(jobs), {}
     running: dict[Any, tuple[Any, Job, int]] = {}

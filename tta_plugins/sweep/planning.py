@@ -38,6 +38,12 @@ class Job:
     def state(self) -> str:
         return "finished" if self.finished else "resume" if (self.folder / record.LOG).exists() else "new"
 
+    @property
+    def gpu(self) -> int | None:
+        """The number that its DEVICE names, if any."""
+        number = self.config.values["DEVICE"].partition(":")[2]
+        return int(number) if number else None
+
     def write_plan(self) -> None:
         write_text(self.plan, self.config.to_yaml())
 

@@ -94,6 +94,9 @@ def _failure(handle: Any) -> str:
 
 def run_all(jobs: list[Job], options: dict[str, Any], at_once: int | None) -> dict[str, str]:
     """Waits for the array, and returns the failures by run. Interrupting the wait leaves the jobs running."""
+    for job in jobs:
+        if job.gpu and str(options.get("gpus-per-node")) == "1":
+            raise UserError(f"A SLURM job counts its own GPUs from 0, and has no cuda:{job.gpu}. Set DEVICE cuda.")
     executor = _executor(jobs[0].plan.parent / "slurm")
     # Some versions of SLURM do not hand the job's CPUs on to srun.
     for_srun = [f"--cpus-per-task={options['cpus-per-task']}"] if "cpus-per-task" in options else None

@@ -38,6 +38,7 @@ def as_candidate(
         layers = [names[layer] for layer in batch_norms(member)]
         shares = dict(zip(layers, candidate.shares(len(layers), early_only), strict=True))
         copies.append(with_statistics(member, images, shares))
+        vars(copies[-1])["exported_as"] = candidate.name
         logits = torch.cat([copies[-1](chunk) for chunk in images.split(64)]).float()
         answers.append(_centre(copies[-1], images, logits, amount) if amount else logits)
     return score(candidate, torch.stack(answers), Memory()), copies

@@ -1,6 +1,8 @@
 """One step of CLESP+. docs/clesp_plus.md gives the algorithm."""
 
+import logging
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -32,8 +34,10 @@ from tta_plugins.methods.parts.exporting import ordinary_copy
 from tta_plugins.methods.parts.norm_layers import norm_parameters
 from tta_plugins.methods.parts.optimizer import Optim
 from tta_plugins.methods.parts.precision import without_autocast
+from tta_plugins.methods.parts.sizes import in_one_size
 from tta_plugins.options import Option
 
+log = logging.getLogger(__name__)
 CENTRING = 0.5  # of the mean logits, which is subtracted; less for a member whose larger share leaves less to mend
 
 
@@ -164,10 +168,9 @@ class CLESPPlus(EnsembleMethod):
         move_towards(self.optimizer.trained, self.source.values(), pull)
 
     def _learn_when_enough(self, images: Tensor, logits: Tensor, doubt: float) -> None:
-        alike = [pair for pair in self.waiting if pair[0].shape[1:] == images.shape[1:]]
-        self.waiting = [*alike, (images.detach().clone(), logits)]
+        self.waiting = [*self.waiting, (images.detach().clone(), logits)]
         if sum(len(waited) for waited, _ in self.waiting) >= 2 * LEAST_BATCH:
-            images = torch.cat([waited.to(images) for waited, _ in self.waiting])
+            images = in_one_size([waited.to(images) for waited, _ in self.waiting])
             logits = torch.cat([known.to(logits) for _, known in self.waiting], dim=1)
             self.waiting = []
             self._learn(images, logits, doubt)
@@ -193,10 +196,18 @@ class CLESPPlus(EnsembleMethod):
         for candidate in (SOURCE, TAPERED, RESTORED) if len(images) >= LEAST_BATCH else (SOURCE,):
             members = unadapted if candidate is SOURCE else self.networks()
             options.append(as_candidate(candidate, members, images, self._centring(candidate), is_ordered(self.memory)))
-        return max(options, key=lambda option: option[0])[1]
+        _, copies = max(options, key=lambda option: option[0])
+        if (chosen := copies[0].exported_as) == SOURCE.name:
+            why = "score best on the last images" if len(options) > 1 else f"stay, after only {len(images)} image(s)"
+            warnings.warn(f"The export is the candidate '{chosen}': the unadapted models {why}.", stacklevel=1)
+        log.info("The export is the candidate '%s'.", chosen)
+        return copies
 
     def get_extra_state(self) -> Any:
         return list(self.waiting)
+
+    def extra_state_without_images(self) -> Any:
+        return []
 
     def set_extra_state(self, state: Any) -> None:
         self.waiting = list(state)

@@ -12,6 +12,7 @@ from tta_plugins.methods.parts.precision import without_autocast
 # Natural images have the power pixels x POWER / frequency^EXPONENT on the three colour axes, whatever their size.
 POWER, EXPONENT = (0.016, 0.001, 0.0002), 2.15
 MOST_GAIN = 8.0
+MOST_SIZES = 16  # of images, whose spectra are remembered
 
 
 def _dct_matrix(size: int, device: torch.device) -> Tensor:
@@ -34,7 +35,9 @@ def with_natural_spectrum(images: Tensor, memory: Memory) -> Tensor:
     with without_autocast(images):
         bases = [_dct_matrix(size, images.device) for size in (channels, height, width)]
         coefficients = _transform(images.float(), *bases)
-        power = memory.mean("spectrum", coefficients.square().mean(0), len(images))
+        if sum(name.startswith("spectrum") for name in memory.values) > MOST_SIZES:
+            memory.forget("spectrum")
+        power = memory.mean(f"spectrum {height}x{width}", coefficients.square().mean(0), len(images))
         excess = (power / natural_power(channels, height, width, images.device) + 1e-6).log()
         excess[:, 0, 0] = excess[:, 0, min(1, width - 1)]  # the mean colour obeys no such law
         excess = F.avg_pool2d(excess, 5, stride=1, padding=2, count_include_pad=False)

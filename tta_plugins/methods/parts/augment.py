@@ -32,15 +32,20 @@ _JITTER: list[tuple[Any, float, float]] = [
 ]
 
 
+def as_pictures(images: Tensor) -> Tensor:
+    """torchvision takes one channel or three. Any other number of channels become that many grey pictures."""
+    return images if images.shape[-3] in (1, 3) else images.unsqueeze(-3)
+
+
 def cotta_view(images: Tensor, padding: str = "border", degrade: bool = True) -> Tensor:
     """CoTTA's augmentation, one draw for the whole batch. ROID reflects at the edges, and adds no blur or noise."""
-    images = images.contiguous()  # torchvision's colour kernels are several times slower with channels last
+    pictures = as_pictures(images.contiguous())  # torchvision's colour kernels are far slower with channels last
     for index in torch.randperm(len(_JITTER)).tolist():
         adjust, low, high = _JITTER[index]
-        images = adjust(images, uniform(low, high).item())
-    images = random_pose(images, 1, shift=1 / 8, padding=padding)
+        pictures = adjust(pictures, uniform(low, high).item())
+    images = random_pose(pictures.reshape(images.shape), 1, shift=1 / 8, padding=padding)
     if degrade:
-        images = vision.gaussian_blur(images, [5, 5], [uniform(0.001, 0.5).item()]).float()
+        images = vision.gaussian_blur(images, [5, 5], [uniform(0.001, 0.5).item()]).to(pictures.dtype)
         images = images + 0.005 * torch.randn_like(images)
     return images.clamp(0, 1)
 
@@ -72,4 +77,5 @@ def moco_view(images: Tensor, crop: bool) -> Tensor:
             v2.RandomApply([v2.GaussianBlur(kernel, (0.1, 2.0))], 0.5),
         ]
     )
-    return flipped_at_random(torch.stack([augment(image).to(images) for image in images.contiguous()]))
+    views = [augment(as_pictures(image)).to(images).reshape(image.shape) for image in images.contiguous()]
+    return flipped_at_random(torch.stack(views))

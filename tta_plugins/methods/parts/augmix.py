@@ -5,6 +5,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as vision
 
+from tta_plugins.methods.parts.augment import as_pictures
 from tta_plugins.utils.poses import uniform, warp
 
 _OPERATIONS = 9  # autocontrast, equalize, posterize, solarize, rotate, two shears, two shifts
@@ -37,7 +38,8 @@ def _operate(views: Tensor, operation: Tensor) -> Tensor:
     for number, change in enumerate((vision.autocontrast, vision.equalize, lambda x: vision.posterize(x, 4))):
         chosen = operation == number
         if chosen.any():
-            views[chosen] = change((views[chosen] * 255).round().byte()) / 255
+            changed = change(as_pictures((views[chosen] * 255).round().byte()))
+            views[chosen] = changed.reshape(-1, *views.shape[1:]).to(views) / 255
     return views
 
 
@@ -50,5 +52,5 @@ def augmix_views(image: Tensor, count: int) -> Tensor:
         operation = torch.randint(_OPERATIONS, depth.shape, device=image.device)
         chains = _operate(chains, operation.masked_fill(depth <= position, -1))
     weights = torch.empty(3, count, 1, 1, 1, device=image.device).exponential_()  # Dirichlet(1, 1, 1), once scaled
-    mixed = (chains.unflatten(0, (3, count)) * weights / weights.sum(0)).sum(0)
-    return crops.lerp(mixed, uniform(0, 1, count, image).view(-1, 1, 1, 1))
+    mixed = (chains.unflatten(0, (3, count)) * weights / weights.sum(0)).sum(0).to(crops)
+    return crops.lerp(mixed, uniform(0, 1, count, image).view(-1, 1, 1, 1).to(crops))

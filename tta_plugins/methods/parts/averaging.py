@@ -1,13 +1,12 @@
 """Averages of weights and of predictions."""
 
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Model = TypeVar("Model", bound=nn.Module)
+from tta_plugins.models.copying import Model, copy_of
 
 
 def weights_and_biases(model: nn.Module) -> list[nn.Parameter]:
@@ -16,7 +15,7 @@ def weights_and_biases(model: nn.Module) -> list[nn.Parameter]:
 
 
 def frozen_copy(model: Model) -> Model:
-    return deepcopy(model).requires_grad_(False)
+    return copy_of(model).requires_grad_(False)
 
 
 @torch.no_grad()

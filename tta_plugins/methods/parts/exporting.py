@@ -1,7 +1,6 @@
 """An adapted network as an ordinary module: the statistics that it would take from a batch, stored in it."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from functools import partial
 
 import torch
@@ -11,6 +10,7 @@ from tta_plugins.methods.parts import norm_layers
 from tta_plugins.methods.parts.averaging import overwrite
 from tta_plugins.methods.parts.norm_layers import BatchNorm
 from tta_plugins.methods.parts.ownership import release
+from tta_plugins.models.copying import copy_of
 
 CALIBRATION_IMAGES = 256
 _CHUNK = 64
@@ -35,12 +35,12 @@ def _measure(share: float, seen: list[Tensor], layer: BatchNorm, features: Tenso
 
 def ordinary_copy(network: nn.Module) -> nn.Module:
     """With nothing of the method that adapts it."""
-    rules = [forward for layer in network.modules() if isinstance(forward := vars(layer).get("forward"), partial)]
-    copy = deepcopy(network, {id(forward): forward for forward in rules})  # a rule may hold its whole method
+    switched = [layer.forward for layer in network.modules() if norm_layers.rule_of(layer)]
+    copy = copy_of(network, shared=switched)  # a rule may hold its whole method
     for layer in copy.modules():
         release(layer)
-        if isinstance(layer, BatchNorm):
-            vars(layer).pop("forward", None)
+        if norm_layers.rule_of(layer):
+            del layer.forward
     copy.zero_grad()
     return copy
 

@@ -42,5 +42,8 @@ class MemoryBank(nn.Module):
     def get_extra_state(self) -> dict[str, Any]:
         return {"items": list(self.items), "seen": self.seen}
 
+    def extra_state_without_images(self) -> dict[str, Any]:
+        return {"items": [], "seen": self.seen}
+
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.items, self.seen = list(state["items"]), state["seen"]

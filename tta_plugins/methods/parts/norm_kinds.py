@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 
 from torch import nn
+from torch.jit import ScriptModule
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 NORM_LAYERS = (BatchNorm, nn.LayerNorm, nn.GroupNorm)
@@ -22,6 +23,8 @@ def other_norm_layers(model: nn.Module) -> list[nn.Module]:
 
 
 def describe_left_out(model: nn.Module) -> str:
+    if any(isinstance(part, ScriptModule) and list(part.parameters()) for part in model.modules()):
+        return "The layers of a scripted or traced model are out of reach. Give the module that it was made from."
     counts = Counter(type(layer).__name__ for layer in other_norm_layers(model))
     if not counts:
         return ""

@@ -135,6 +135,12 @@ def switch_layer(layer: BatchNorm, statistics: Statistics) -> None:
     vars(layer)["forward"] = partial(_forward, layer, statistics)
 
 
+def rule_of(layer: nn.Module) -> Statistics | None:
+    """That of a switched layer. Other libraries replace `forward` too."""
+    forward = vars(layer).get("forward")
+    return forward.args[1] if isinstance(forward, partial) and forward.func is _forward else None
+
+
 def use_statistics(model: nn.Module, statistics: Statistics | None) -> None:
     """Switch every BatchNorm layer of the model. None means the stored statistics."""
     if statistics and any("BatchNorm" in type(layer).__name__ for layer in other_norm_layers(model)):
@@ -166,8 +172,8 @@ def statistics_in_use(model: nn.Module) -> list[Statistics]:
     rules = []
     for layer in model.modules():
         if isinstance(layer, BatchNorm):
-            if isinstance(forward := vars(layer).get("forward"), partial):
-                rules.append(forward.args[1])
+            if rule := rule_of(layer):
+                rules.append(rule)
             elif layer.running_mean is None:
                 rules.append(batch_statistics)
     return rules

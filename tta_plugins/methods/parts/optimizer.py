@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from tta_plugins.errors import NonFiniteError, UserError, choose
+from tta_plugins.methods.parts.first_step import NO_GRADIENT, checking_first_step
 from tta_plugins.methods.parts.precision import without_autocast
 from tta_plugins.models.anatomy import is_transformer
 
@@ -44,7 +46,7 @@ class Optimizer(nn.Module):
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: Optim, rates: Mapping[Any, float] = {}) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.has_stepped = settings, False
         self.method = choose("optimizer", settings.method, ("Adam", "AdamW", "SGD"))
         if self.method == "SGD" and settings.nesterov and settings.dampening:
             raise UserError("OPTIM.DAMPENING needs OPTIM.NESTEROV False.")
@@ -71,6 +73,8 @@ class Optimizer(nn.Module):
 
     def accumulate(self, loss: Tensor) -> None:
         """Add the gradient of one part of a loss, which frees that part's graph."""
+        if not loss.requires_grad:
+            raise UserError(f"No gradient reaches the weights that the method trains. {NO_GRADIENT}")
         with without_autocast(loss):
             loss.backward()
 
@@ -92,11 +96,19 @@ class Optimizer(nn.Module):
             self.zero_grad()
         reached = [index for index, parameter in enumerate(self.trained) if parameter.grad is not None]
         step = self._sgd if self.method == "SGD" else self._adam
-        for rate in dict.fromkeys(self.own_rates[index] for index in reached):
-            group = [index for index in reached if self.own_rates[index] == rate]
-            step(group, (self.settings.lr if rate is None else rate) * lr_factor, skip)
+        with self._first_step_checked(skip, lr_factor):
+            for rate in dict.fromkeys(self.own_rates[index] for index in reached):
+                group = [index for index in reached if self.own_rates[index] == rate]
+                step(group, (self.settings.lr if rate is None else rate) * lr_factor, skip)
         self.zero_grad()
         torch.clear_autocast_cache()  # it holds low-precision copies of the old weights
+
+    def _first_step_checked(self, skip: Tensor, lr_factor: float) -> AbstractContextManager:
+        cannot_wait = skip.is_meta or (skip.is_cuda and torch.cuda.is_current_stream_capturing())
+        if self.has_stepped or cannot_wait or not self.settings.lr * lr_factor or skip:
+            return nullcontext()
+        self.has_stepped = True
+        return checking_first_step(self.trained)
 
     def _state(self, kind: str, reached: list[int]) -> list:
         return [self._buffers[f"{kind}{index}"] for index in reached]

@@ -2,20 +2,18 @@
 
 import uuid
 import warnings
-from functools import partial
 from typing import Any
 
 from torch import nn
 
 from tta_plugins.errors import UserError
+from tta_plugins.methods.parts.norm_layers import rule_of
 
 _MARK = "_adapted_by"
 
 
 def _set_up(module: nn.Module) -> tuple[Any, ...]:
-    forward = vars(module).get("forward")
-    statistics = forward.args[1:] if isinstance(forward, partial) else None
-    return statistics, [weight.requires_grad for weight in module.parameters(recurse=False)]
+    return rule_of(module), [weight.requires_grad for weight in module.parameters(recurse=False)]
 
 
 class Claim:

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -59,6 +60,17 @@ def explain_failure(networks: Iterable[nn.Module], images: Tensor) -> None:
                 ) from error
             raise UserError(f"{name} fails on images of shape {tuple(images.shape)}: {first_line(error)}") from error
         require_logits(name, outputs)
+
+
+@contextmanager
+def explaining_failure(networks: Iterable[nn.Module], images: Tensor) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, torch.OutOfMemoryError):
+        raise
+    except Exception:
+        explain_failure(networks, images)
+        raise
 
 
 def require_answers(logits: Tensor, networks: Iterable[nn.Module], images: Tensor) -> None:

@@ -1,12 +1,16 @@
 """A method's state: all that changes while it runs is in its `state_dict`, and resets and resuming rest on that."""
 
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+from torch.utils._pytree import tree_map_only
+
+from tta_plugins.utils.locking import one_at_a_time
 
 
 def _inside(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Optimizer | LRScheduler]]:
@@ -38,6 +42,13 @@ def snapshot(method: nn.Module) -> dict[str, Any]:
     return {name: _copy(value) for name, value in method.state_dict().items()}
 
 
+def without_inference_tensors(state: Any) -> Any:
+    """Those that were loaded under `inference_mode` could take no part in learning. Call it outside that mode."""
+    plain = copy(state)  # which keeps the versions that torch notes beside the values
+    plain.update(tree_map_only(Tensor, lambda value: value.clone() if value.is_inference() else value, dict(state)))
+    return plain
+
+
 class Resettable(nn.Module):
     """Its `state_dict`, `reset` and `to` cover the optimizers of `torch.optim` too."""
 
@@ -47,6 +58,11 @@ class Resettable(nn.Module):
     def reset(self) -> None:
         """Return to the state that the constructor left."""
         self.load_state_dict(self._start)
+
+    @one_at_a_time
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        with torch.inference_mode(False):
+            return super().load_state_dict(without_inference_tensors(state_dict), *args, **kwargs)
 
     def undo_steps(self) -> None:
         """As `reset`, without copying what no step can have changed."""

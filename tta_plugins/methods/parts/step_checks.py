@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from tta_plugins.errors import UserError
 from tta_plugins.methods.parts import refusals
@@ -13,6 +14,8 @@ from tta_plugins.methods.parts.norm_layers import batch_statistics, statistics_i
 from tta_plugins.methods.parts.optimizer import Optimizer
 from tta_plugins.methods.parts.ownership import Claim
 from tta_plugins.methods.parts.state import snapshot
+from tta_plugins.models.anatomy import are_probabilities
+from tta_plugins.models.member import Member
 
 SMALL_BATCH = 8  # the statistics of fewer images are poor
 
@@ -33,6 +36,24 @@ def _undone_on_failure(method: nn.Module, networks: list[nn.Module], images: Ten
         raise
 
 
+@contextmanager
+def _watching_for_probabilities(networks: list[nn.Module]) -> Iterator[None]:
+    """A member gives logits. A network that a method was handed directly may not."""
+    found: list[bool] = []
+    with ExitStack() as hooks:
+        for network in networks:
+            if not isinstance(network, Member | ScriptModule):
+                hook = network.register_forward_hook(lambda _, given, output: found.append(are_probabilities(output)))
+                hooks.enter_context(hook)
+        yield
+    if any(found):
+        warnings.warn(
+            "A model returns probabilities, and methods take logits. Remove its softmax, or wrap it in "
+            "Member(model, gives_probabilities=True).",
+            stacklevel=1,
+        )
+
+
 class StepChecks:
     """Undoing needs a copy of the state, so only a new kind of batch gets one."""
 
@@ -47,7 +68,7 @@ class StepChecks:
         if (kind, weight.dtype, weight.device) in self.kinds_taken:
             yield
             return
-        with _undone_on_failure(method, networks, images):
+        with _undone_on_failure(method, networks, images), _watching_for_probabilities(networks):
             yield
         if not self.kinds_taken and len(images) < SMALL_BATCH and batch_statistics in statistics_in_use(method):
             warnings.warn(

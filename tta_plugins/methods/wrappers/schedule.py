@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.methods.base import EnsembleMethod
-from tta_plugins.methods.parts.refusals import require_answers
+from tta_plugins.methods.parts.refusals import explaining_failure, require_answers
+from tta_plugins.methods.parts.sizes import in_one_size
 from tta_plugins.methods.wrappers.replay import Replay
 
 
@@ -45,7 +46,7 @@ class Schedule(nn.Module):
 
     @torch.no_grad()
     def predict(self, images: Tensor) -> Tensor:
-        with self._precision(images):
+        with self._precision(images), explaining_failure(self.method.networks(), images):
             logits = self.method.predict(images)
         require_answers(logits, self.method.networks(), images)
         return logits
@@ -60,11 +61,14 @@ class Schedule(nn.Module):
         return logits
 
     def _slide(self, image: Tensor) -> Tensor:
-        self.recent = [*(old.to(image) for old in self.recent if old.shape == image.shape), image][-self.window :]
-        self.arrivals += 1
-        if self.arrivals % self.window == 0:
-            return self._learn(torch.cat(self.recent))[:, -1:]
-        return self.predict(torch.cat(self.recent) if self.sees_batch else image)[:, -1:]
+        alike = [old.to(image) for old in self.recent if old.shape[1] == image.shape[1]]
+        recent = [*alike, image][-self.window :]
+        if (self.arrivals + 1) % self.window == 0:
+            logits = self._learn(in_one_size(recent, image.shape[2:]))
+        else:
+            logits = self.predict(in_one_size(recent, image.shape[2:]) if self.sees_batch else image)
+        self.recent, self.arrivals = recent, self.arrivals + 1  # only now, so that a refused image leaves no trace
+        return logits[:, -1:]
 
     def forward(self, images: Tensor) -> Tensor:
         if self.reset_each_batch:
@@ -76,6 +80,9 @@ class Schedule(nn.Module):
 
     def get_extra_state(self) -> Any:
         return list(self.recent), self.arrivals, self.updates
+
+    def extra_state_without_images(self) -> Any:
+        return [], self.arrivals, self.updates
 
     def set_extra_state(self, state: Any) -> None:
         recent, self.arrivals, self.updates = state

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from tta_plugins.built_in import run_name, use_of_source
+from tta_plugins.built_in import TITLES, WITHOUT_OPTIMIZER, run_name, use_of_source
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.results import tuning
 from tta_plugins.results.record import Record
@@ -28,6 +28,9 @@ _ALWAYS_LISTED = (
     "TEST.WINDOW_LENGTH",
     "MODEL.ADD_VIEWS",
 )
+_OPTIMIZER = tuple(f"OPTIM.{name}" for name in ("METHOD", "LR", "BETA", "MOMENTUM", "DAMPENING", "NESTEROV", "WD"))
+_SHARED_SECTIONS = ("MODEL", "CORRUPTION", "TEST", "SOURCE", "OPTIM", "OFFLINE", "CUDNN", "SPEED", "TUNED")
+_RETIRED = ("CLESP_PLUS.SWAP_VIEWS",)
 
 
 def require_equal(what: str, stated: Any, derived: Any, source: str = "the config") -> None:
@@ -78,9 +81,19 @@ def _check_source_data(record: Record, keys: Keys) -> None:
         raise UserError("used_source_labels is true without used_source_data")
 
 
+def _must_be_listed(keys: Keys) -> list[str]:
+    """A stored config holds the keys that all methods share, and those of its own method."""
+    own = [key for key in keys if key.partition(".")[0] not in _SHARED_SECTIONS and "." in key and key not in _RETIRED]
+    if (name := keys["MODEL.ADAPTATION"]) not in TITLES:
+        return list(_ALWAYS_LISTED)
+    return [*_ALWAYS_LISTED, *own, *(() if name in WITHOUT_OPTIMIZER else _OPTIMIZER)]
+
+
 def check_config(record: Record, keys: Keys) -> None:
     stated = {key: record[name] for name, key in _STATED.items()} | record["hyperparameters"]
-    for key in (*stated, *_ALWAYS_LISTED):
+    for key in (*stated, *_must_be_listed(keys)):
+        if key not in keys:
+            raise UserError(f"the config lacks {key}")
         require_equal(key, stated.get(key), keys.get(key))
     require_equal("the precision", record["precision"], "bfloat16" if keys["MIXED_PRECISION"] else "float32")
     require_equal("the name", record["name"], run_name(keys))

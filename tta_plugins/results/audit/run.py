@@ -13,6 +13,7 @@ from tta_plugins.errors import UserError
 from tta_plugins.protocols import predictions, signs
 from tta_plugins.protocols.predictions import Columns
 from tta_plugins.results.audit.config import Keys, check_config, read_keys, require_equal
+from tta_plugins.results.audit.cost import check_cost
 from tta_plugins.results.audit.labels import labels_of, local_dataset
 from tta_plugins.results.audit.offline import check_offline_domain
 from tta_plugins.results.audit.stream import by_domain, check_stream
@@ -26,10 +27,12 @@ CHECKED = (
     "the method, hyperparameters, members, corruptions, severities and image counts, against the config",
     "the order of the images, against the stream's fingerprint or seed",
     "the use of labels and source data, against the config",
+    "the revision, passes and trained parameters, against the method and the record's checksum",
 )
 _NEVER_CHECKED = (
     "that the predictions came from the named method and weights",
     "the pixels of the images",
+    "that a possible revision or cost is the true one, if the checksum is missing or was made anew",
     "that no more tuning was done than the config states",
     "times, memory, and the diagnostics and label-free signs that need logits, the class count or the source",
 )
@@ -107,6 +110,7 @@ def check_run(record: Record, config: bytes, predicted: bytes, data_dir: Path | 
         local = local_dataset(data_dir, keys) if data_dir else None
         labels = partial(labels_of, local) if local else None
         unchecked += check_stream(record, keys, columns, labels, local.classes if local else 0)
+        check_cost(record, must_be_sealed="confidence" in columns)  # the two came with one release
     except UserError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:  # a stranger's plain data

@@ -1,6 +1,6 @@
 """From a sweep file to the trials of each of its methods."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from tta_plugins.config.reading import Layer
 from tta_plugins.errors import UserError
 from tta_plugins.run.naming import hyperparameters, run_folder
 from tta_plugins.sweep.planning import Job, grid_points, read_sweep, title_of
+from tta_plugins.sweep.tuning.leaks import reads_test_images
 from tta_plugins.sweep.tuning.split import COUNT, OFFSET, Split, choose_split, take_request
 from tta_plugins.utils.files import fingerprint
 
@@ -71,6 +72,16 @@ def _trials(path: Path, axes: dict[str, list[Any]], fixed: Layer, split: Split, 
     return list(trials.values())
 
 
+def _reads_test_images(search: Search) -> bool:
+    """Trials that take the same source images are looked at once."""
+    pairs = {}
+    for trial in search.trials if search.jobs else ():
+        for config in (job.config for job in trial.jobs.values()):
+            if config.method.needs_source(config.method_arguments()):
+                pairs[config.values[SEED], config.values["SOURCE.NUM_SAMPLES"]] = config, trial.config
+    return any(reads_test_images(*pair) for pair in pairs.values())
+
+
 def plan(name: str, overrides: Layer, domains: str | None, out: Path, rule: str) -> list[Search]:
     paths, grid = read_sweep(name, overrides)
     axes = {key: values for key, values in grid.items() if len(values) > 1}
@@ -84,7 +95,8 @@ def plan(name: str, overrides: Layer, domains: str | None, out: Path, rule: str)
         has_namesake = sum(other.name == path.name for other in paths) > 1
         target = out / (f"{path.stem}_{number}.yaml" if has_namesake else f"{path.stem}.yaml")
         split = _split(path, fixed, asked, rule)
-        searches.append(Search(target, split, _trials(path, axes, fixed, split, out / "trials")))
+        search = Search(target, split, _trials(path, axes, fixed, split, out / "trials"))
+        searches.append(replace(search, split=replace(split, reads_test_images=_reads_test_images(search))))
     if not any(search.jobs for search in searches):
         raise UserError("There is nothing to choose: give GRID several values of a key that these methods read.")
     return searches

@@ -23,6 +23,7 @@ class Split:
     config: Config  # of the test stream, as it was given
     for_tuning: dict[str, Any]  # the keys that change
     for_test: dict[str, Any]
+    reads_test_images: bool = False  # as the clean source images of a trial
 
     def tuned_keys(self) -> dict[str, Any]:
         keys = self.config.values | self.for_tuning
@@ -31,11 +32,14 @@ class Split:
             "TUNED.TYPE": keys[TYPE],
             "TUNED.OFFSET": keys[OFFSET],
             "TUNED.NUM_EX": keys[COUNT] if keys[SUBSET] == "first" else -1,
+            "TUNED.READ_TEST_IMAGES": self.reads_test_images,
         }
 
     def describe(self) -> str:
         changed = " ".join(f"{key} {value}" for key, value in self.for_test.items())
         apart = f" To keep the test stream apart, the winners get {changed}." if changed else ""
+        if self.reads_test_images:
+            apart = f" The winners get {changed}." if changed else ""
         return f"Tuning on {tuning.describe_data(self.tuned_keys())}.{apart}"
 
 

@@ -1,0 +1,65 @@
+"""Which of a member's outputs is which of the data's classes."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+from tta_plugins.models.member import Member
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+
+def _places(names: Sequence[str], member: Member) -> list[int | None]:
+    """For each name, the one output that the member calls so. "tabby, tabby cat" answers to either name."""
+    by_name: dict[str, set[int]] = {}
+    for place, own in enumerate(member.class_names):
+        for spelling in (own, *own.split(",")):
+            by_name.setdefault(_key(spelling), set()).add(place)
+    return [min(found) if len(found := by_name.get(_key(name), set())) == 1 else None for name in names]
+
+
+def _all_named(places: list[int | None]) -> bool:
+    return bool(places) and None not in places and len(set(places)) == len(places)
+
+
+def with_unused_classes(names: Sequence[str], members: Sequence[Member]) -> list[str]:
+    """All the classes of a member that names these among others, or else none."""
+    for member in members:
+        if _all_named(places := _places(names, member)) and len(places) < len(member.class_names):
+            spelled = dict(zip(places, names, strict=True))
+            whole = [spelled.get(place, own) for place, own in enumerate(member.class_names)]
+            return [name if whole.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(whole)]
+    return []
+
+
+def match_by_name(names: Sequence[str], member: Member) -> list[str]:
+    """Put the member's outputs in the order of the data's classes, where both have names. Returns lines for the log."""
+    if member.class_mask is not None or len(names) != len(member.class_names):
+        return []
+    places = _places(names, member)
+    moved = [name for number, name in enumerate(names) if places[number] not in (number, None)]
+    if moved and _all_named(places):
+        member.set_class_mask([place for place in places if place is not None])
+        member.corrections.append(f"order {places}")
+        return [f"{member.name} has its classes in another order than the data, so they are matched by name."]
+    if moved:
+        warnings.warn(
+            f"{member.name} has '{moved[0]}' in another place than the data has, and not all names match, so the "
+            "errors may be wrong. Rename the folders, or list them in the member's order in CORRUPTION.CLASSES.",
+            stacklevel=1,
+        )
+    return []
+
+
+def warn_of_classes_as_domains(domains: Sequence[str], classes: int, members: Sequence[Member]) -> None:
+    """For domains without labels."""
+    named = any(_all_named(_places(domains, member)) for member in members)
+    numbered = all(re.fullmatch(r"n?\d+", name) for name in domains)
+    if len(domains) > 1 and (len(domains) == classes or named or numbered):
+        warnings.warn(
+            f"The {len(domains)} folders in DATA_DIR are taken for domains without labels. If they are classes, put "
+            "them in a folder of their own, as in DATA_DIR/<domain>/<class>/<image>.",
+            stacklevel=1,
+        )

@@ -65,7 +65,9 @@ def test_mistakes_are_named_and_nothing_is_mixed(command, refused):
     assert "Unknown severity '6'" in refused(*words, "other", "--severities", 6)
     assert "is inside photos" in refused(*words, "photos/out") and "not empty" in refused(*words, ".")
     write_image(Path("photos/emu/c.png"), size=(20, 20))
-    assert "another emu/c.png" in refused(*words, "data") and "smaller than the 32" in refused(*words, "other")
+    assert "smaller than the 32" in refused(*words, "other")
+    write_image(Path("photos/emu/c.png"), 9, (48, 40))
+    assert "another emu/c.png" in refused(*words, "data")
 
 
 def test_each_random_crop_is_its_own_image_and_the_same_in_every_domain(command, refused):

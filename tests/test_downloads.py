@@ -20,6 +20,7 @@ from tta_plugins.models import cifar, zoo
 from tta_plugins.models.cifar_architectures import resnet20
 
 BODY = b"weights" * 1000
+DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
 MD5 = f"md5:{hashlib.md5(BODY).hexdigest()}"
 
 
@@ -34,14 +35,15 @@ def server(monkeypatch):
             fault = running.faults.pop(0) if running.faults else {}
             body, asked = running.body, self.headers.get("Range")
             tag = f'"{hashlib.md5(body).hexdigest()}"'
-            honoured = asked and running.ranges and self.headers.get("If-Range", tag) == tag
+            honoured = asked and running.ranges and self.headers.get("If-Range", tag) in (tag, DATE)
             start = int(asked[6:-1]) if honoured else 0
             status = 416 if start >= len(body) else 206 if honoured else 200
             self.send_response(404 if "absent" in self.path else fault.get("status", status))
             span = "*" if status == 416 else f"{start}-{len(body) - 1}"
             headers = {"Content-Length": len(body) - start, "ETag": tag, "Content-Range": f"bytes {span}/{len(body)}"}
             for name, value in (headers | fault.get("headers", {})).items():
-                self.send_header(name, value)
+                if value is not None:
+                    self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body[start : fault.get("cut")])
 
@@ -191,3 +193,20 @@ def test_a_zoo_checkpoint_that_robustbench_would_leave_random_is_refused():
     torch.save({"other": torch.zeros(1)}, path)
     with pytest.raises(UserError, match="lacks 161 of"):
         zoo.zoo_member("Hendrycks2020AugMix", "imagenet", Path("ckpt"))
+
+
+@pytest.mark.parametrize(("checksum", "asked"), [("", None), (MD5, "bytes=500-")])
+def test_without_a_validator_only_a_checksum_allows_resuming(server, checksum, asked):
+    server.faults = [{"cut": 500, "headers": {"ETag": None}}, {"headers": {"ETag": None}}]
+    assert fetched(server, checksum) == BODY and ranges(server) == [None, asked]
+
+
+def test_a_part_of_a_file_of_unknown_size_is_not_the_end(server):
+    short = {"Content-Length": 100, "Content-Range": "bytes 500-599/*"}
+    server.faults = [{"cut": 500}, {"cut": 600, "headers": short}]
+    assert fetched(server, "") == BODY and ranges(server) == [None, "bytes=500-", "bytes=600-"]
+
+
+def test_a_part_need_not_repeat_the_date(server):
+    server.faults = [{"cut": 500, "headers": {"ETag": None, "Last-Modified": DATE}}, {"headers": {"ETag": None}}]
+    assert fetched(server, "") == BODY and ranges(server) == [None, "bytes=500-"]

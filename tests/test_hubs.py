@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 import transformers
 from helpers import write_image
@@ -10,6 +11,7 @@ from PIL import Image
 
 from tta_plugins import adapt
 from tta_plugins.config.loading import load_config
+from tta_plugins.models.processors import read_processor
 from tta_plugins.run.inputs import Inputs
 
 
@@ -28,6 +30,7 @@ PROCESSORS = {
     "squashed": lambda: transformers.ViTImageProcessor(size=32, image_mean=[0.1, 0.2, 0.3], image_std=[0.5, 0.4, 0.3]),
     "cropped by a share": lambda: transformers.ConvNextImageProcessor(size={"shortest_edge": 32}, crop_pct=0.875),
     "cropped to a size": lambda: transformers.BitImageProcessor(size={"shortest_edge": 40}, crop_size=32),
+    "LeViT's": lambda: transformers.LevitImageProcessor(size={"shortest_edge": 32}, crop_size=32),
 }
 
 
@@ -61,3 +64,39 @@ def test_without_robustbench_what_needs_it_says_so(refused, command, monkeypatch
     monkeypatch.setattr("tta_plugins.utils.imports.has_robustbench", lambda: False)
     assert "pip install robustbench" in refused("--cfg", "cfgs/cifar10c/source.yaml")
     assert "hf:NAME" in command("list").out
+
+
+def test_perceivers_framing_is_found_and_an_unknown_one_is_named():
+    found = read_processor("it", transformers.PerceiverImageProcessor())
+    assert (found.side, found.framing.squash, found.framing.kept) == (224, False, 0.875)
+
+    class Mirroring(transformers.ViTImageProcessor):
+        def __call__(self, picture, **options):
+            return super().__call__(picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), **options)
+
+    with pytest.warns(UserWarning, match="not repeated here"):
+        read_processor("it", Mirroring())
+
+
+def test_a_timm_model_as_hf_answers_as_it_does_in_timm(photos, finish):
+    model = timm.create_model("resnet10t", num_classes=3).eval()
+    timm.models._hub.save_for_hf(model, Path("net").absolute(), safe_serialization=True)
+    inputs = Inputs(load_config("cfgs/folder/source.yaml", {"MODEL.MEMBERS": "hf:net", "TEST.SHUFFLE": False}))
+    batch = next(iter(inputs.batches(inputs.samples(inputs.stages[0].domains), 1)))
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(prepare(Image.open("data/day/0/0.png"))[None])
+    torch.testing.assert_close(inputs.members[0](batch), expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("folders", [["cat", "great_dane", "zebra"], ["cat", "zebra"]])
+def test_folders_are_matched_to_the_names_of_the_outputs(finish, folders):
+    model = tiny_vit()
+    model.config.id2label = {0: "Zebra", 1: "cat, house cat", 2: "Great Dane"}
+    model.classifier.bias.data = torch.tensor([9.0, 0, 0])  # it always says zebra
+    for part in (model, PROCESSORS["squashed"]()):
+        part.save_pretrained("vit")
+    for name in folders:
+        write_image(Path(f"data/other/{name}/0.png"))
+    write_image(Path("data/day/zebra/0.png"))
+    run = finish("--cfg", "cfgs/folder/source.yaml", "MODEL.MEMBERS", "hf:vit", "CORRUPTION.TYPE", "day")
+    assert run.record["mean_error"] == 0 and ",zebra,zebra," in (run.folder / "predictions.csv").read_text()

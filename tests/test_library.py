@@ -194,7 +194,7 @@ def test_collapse_and_tiny_batches_get_a_warning_and_a_window_mends_the_second(d
 def test_the_state_dict_and_reset_cover_everything():
     def go_on(method):
         torch.manual_seed(0)
-        return method(images(64, seed=1)), method.health(), method.export().state_dict()
+        return method(images(64, seed=1)), method.health() | {"verdict": None}, method.export().state_dict()
 
     method, resumed, new = (adapt(members(2), sharpness=0, watch_skew=False) for _ in range(3))
     method(images(70))

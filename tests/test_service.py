@@ -14,7 +14,7 @@ from torch.nn.utils import prune
 
 from tta_plugins import CLESPPlus, Tent, UserError, adapt
 
-pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|ignore:Adapting probably|ignore:The export is")
+pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably|The export is")
 LEARNING = dict(sharpness=0, watch_skew=False, lr=0.1)
 
 

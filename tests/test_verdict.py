@@ -11,7 +11,7 @@ from tta_plugins.models.demo import demo_member
 from tta_plugins.protocols import verdict
 from tta_plugins.protocols.monitor import sampled
 
-pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|ignore:Adapting probably|ignore:The images seem")
+pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably|The images seem")
 
 
 @pytest.fixture(scope="module")

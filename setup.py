@@ -11,7 +11,9 @@ REQUIREMENTS = [
 ]
 # It pins timm 1.0.9, which cannot download a model through huggingface_hub 2.
 ROBUSTBENCH = ["robustbench==1.1.1", "huggingface_hub<2"]
-SLURM, HF, CORRUPT = ["submitit>=1.5"], ["transformers>=4.46"], ["imagecorruptions-imaug>=1.1.5"]
+SLURM, CORRUPT = ["submitit>=1.5"], ["imagecorruptions-imaug>=1.1.5"]
+# SigLIP's tokenizer needs sentencepiece and protobuf. OpenCLIP 3 needs a newer timm than RobustBench allows.
+HF = ["transformers>=4.46", "sentencepiece", "protobuf", "open_clip_torch>=2.29,<3"]
 TESTING = ["hypothesis", "pytest", "pytest-xdist", "setuptools>=70.1"]
 LINTING = ["import-linter", "mypy", "ruff", "types-PyYAML", "types-requests"]
 
@@ -29,6 +31,7 @@ setup(
     extras_require={
         "slurm": SLURM,
         "hf": HF,
+        "clip": HF,
         "corrupt": CORRUPT,
         "marsden": ["einops", "iopath", "open_clip_torch<3", "webdataset"],
         "dev": [*TESTING, *LINTING, *SLURM, *HF, *CORRUPT],

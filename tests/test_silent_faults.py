@@ -133,7 +133,6 @@ def test_tuning_does_not_take_test_images_as_source_data_in_silence(command, ref
         "t.yaml",
         "--out",
         "out",
-        
         *THREE[2:],
         "CORRUPTION.TYPE",
         "fog",

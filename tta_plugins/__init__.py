@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tta_plugins.errors import UserError
     from tta_plugins.library.building import adapt
     from tta_plugins.library.distilling import distil
+    from tta_plugins.library.zero_shot import zero_shot
     from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod
     from tta_plugins.methods.clesp import CLESP
     from tta_plugins.methods.clesp_plus import CLESPPlus
@@ -42,6 +43,7 @@ __all__ = [
     "entropy",
     "norm_parameters",
     "use_batch_statistics",
+    "zero_shot",
 ]
 
 # Imported on first use, so that `--help` and `report` never load torch.
@@ -65,6 +67,7 @@ _HOMES = {
     "entropy": "methods.parts.losses",
     "norm_parameters": "methods.parts.norm_layers",
     "use_batch_statistics": "methods.parts.norm_layers",
+    "zero_shot": "library.zero_shot",
 }
 
 

@@ -10,11 +10,12 @@ TITLES = {
     "clesp_bn": "CLESP-BN", "coca": "COCA", "cmf": "CMF", "lame": "LAME", "norm_ema": "Norm-EMA", "eta": "ETA",
     "rdumb": "RDumb", "rpl": "RPL", "pl": "PL", "memo": "MEMO", "adacontrast": "AdaContrast", "santa": "SANTA",
     "rmt": "RMT", "neo": "NEO", "neo_cont": "NEO-Continual", "zerosiam": "ZeroSiam", "spa": "SPA", "foa": "FOA",
-    "iel": "IEL", "clesp_offline": "CLESP (offline)", "clesp_distil": "CLESP+ distilled",
+    "iel": "IEL", "clesp_offline": "CLESP (offline)", "clesp_distil": "CLESP+ distilled", "tpt": "TPT", "vte": "VTE",
+    "zero": "ZERO", "tda": "TDA", "stata": "StatA",
 }  # fmt: skip
 
 
-WITHOUT_OPTIMIZER = ("source", "norm", "norm_alpha", "norm_ema", "lame", "neo", "foa")
+WITHOUT_OPTIMIZER = ("source", "norm", "norm_alpha", "norm_ema", "lame", "neo", "foa", "vte", "zero", "tda", "stata")
 
 
 def is_eta(keys: Mapping[str, Any]) -> bool:

@@ -22,10 +22,11 @@ def build_schedule(config: Config, members: Sequence[Member], given: dict[str, A
     method.combine = keys["MODEL.COMBINE"]
     if keys["SPEED.CUDA_GRAPH"] and device.type != "cuda":
         raise UserError(f"SPEED.CUDA_GRAPH needs a CUDA device, and this run is on {device.type}.")
+    takes_its_own_steps = any(option.key == "OPTIM.STEPS" for option in config.method.options.values())
     together = max(keys["TEST.BATCH_SIZE"], keys["TEST.WINDOW_LENGTH"])
     return Schedule(
         method.to(device),
-        steps=keys["OPTIM.STEPS"],
+        steps=1 if takes_its_own_steps else keys["OPTIM.STEPS"],
         reset_each_batch=keys["MODEL.EPISODIC"],
         reset_after=keys["MODEL.RESET_AFTER_NUM_UPDATES"],
         window=keys["TEST.WINDOW_LENGTH"],

@@ -1,4 +1,4 @@
-"""`CORRUPTION.CLASSES` as a file."""
+"""A list of classes as a file."""
 
 import csv
 import json
@@ -21,13 +21,13 @@ def _from_json(content: object) -> list[str]:
     return [str(name) for name in content]
 
 
-def class_names(items: list[str]) -> list[str]:
+def class_names(key: str, items: list[str]) -> list[str]:
     """No classifier has one class, so a single item is a file: JSON, or a name per line, or one line with commas."""
     if len(items) != 1:
         return items
     path = user_path(items[0])
     if not path.is_file():
-        raise UserError(f"CORRUPTION.CLASSES takes two names or more, or a file, and there is no file {path}.")
+        raise UserError(f"{key} takes two names or more, or a file, and there is no file {path}.")
     text = read_text(path)
     try:
         names = _from_json(json.loads(text)) if path.suffix.lower() == ".json" else text.strip().splitlines()

@@ -34,6 +34,8 @@ def _scalar(name: str, value: Any, kind: type) -> Any:
 def _items(name: str, value: Any) -> list[Any]:
     if isinstance(value, str):
         text = value.strip()
+        if "{}" in text and not text.startswith(("[", "(")):  # a prompt, which is no YAML
+            return [text]
         inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
         return parse_yaml(f"[{inner}]", name)
     return value if isinstance(value, list) else [value]
@@ -70,7 +72,7 @@ def coerce(name: str, value: Any, key: Key) -> Any:
         return [_member(item) for item in _items(name, value)]
     if key.item:
         items = [key.option.check(_scalar(name, item, key.item), name) for item in _items(name, value)]
-        if not items and name != "CORRUPTION.CLASSES":
+        if not items and "CLASS" not in name:
             raise UserError(f"{name} is empty.")
         return items
     scalar = _scalar(name, value, type(key.default))

@@ -36,6 +36,7 @@ CORE = dict(
         _key("MODEL.MEMBERS", [], item=dict),
         _key("MODEL.ARCH", ""),
         _key("MODEL.WEIGHTS", "IMAGENET1K_V1"),
+        _key("MODEL.USE_CLIP", False),
         _key("MODEL.CKPT_PATH", ""),
         _key("MODEL.WEIGHTS_DIR", ""),
         _key("MODEL.COMBINE", "mean_logit", choices=RULES),
@@ -43,6 +44,10 @@ CORE = dict(
         _key("MODEL.RESET_AFTER_NUM_UPDATES", 0, low=0),
         _key("MODEL.ADD_VIEWS", False),
         _key("MODEL.SAVE_ADAPTED", False),
+        _key("CLIP.PROMPT_MODE", "custom", choices=("custom", "ensemble", "seven", "cupl", "all_prompts")),
+        _key("CLIP.PROMPT_TEMPLATE", ["a photo of a {}."], item=str),
+        _key("CLIP.PROMPT_PATH", ""),
+        _key("CLIP.CLASS_NAMES", [], item=str),
         _key("CORRUPTION.DATASET", "cifar10c"),
         _key("CORRUPTION.TYPE", [], item=str),
         _key("CORRUPTION.SEVERITY", [5, 4, 3, 2, 1], item=int, low=1, high=5),
@@ -93,6 +98,9 @@ CORE = dict(
         _key("TUNED.READ_TEST_IMAGES", False),
     ]
 )
+
+# Marsden and Döbler's, where it asks for nothing that would change an answer by more than rounding.
+WITHOUT_EFFECT = dict([_key("CLIP.PRECISION", "fp32", choices=("fp32", "fp16", "bf16", "amp"))])
 
 OPTIM_FIELDS = {
     "OPTIM.METHOD": "method",

@@ -58,7 +58,8 @@ class Config:
 
     def member_items(self) -> list[Any]:
         model = self.cfg.MODEL
-        return [{"ARCH": model.ARCH, "CHECKPOINT": model.CKPT_PATH}] if model.ARCH else list(model.MEMBERS)
+        name = f"open_clip:{model.ARCH}:{model.WEIGHTS}" if model.USE_CLIP and ":" not in model.ARCH else model.ARCH
+        return [{"ARCH": name, "CHECKPOINT": model.CKPT_PATH}] if model.ARCH else list(model.MEMBERS)
 
 
 def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
@@ -113,7 +114,8 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     dataset = dataset_class(values["CORRUPTION.DATASET"])
     values |= dataset.settled_keys(values)
     values["CORRUPTION.TYPE"] = dataset.standard_names(values["CORRUPTION.TYPE"])
-    values["CORRUPTION.CLASSES"] = class_names(values["CORRUPTION.CLASSES"])
+    for key in ("CORRUPTION.CLASSES", "CLIP.CLASS_NAMES"):
+        values[key] = class_names(key, values[key])
     checks.check_together(values)
     return values
 
@@ -143,7 +145,7 @@ def resolve(layers: Sequence[tuple[str, Layer]]) -> Config:
     name = registry.standard_name(names[-1] if names else "source")
     method = registry.method_class(name)
     own = keys.CORE | keys.method_keys(method)
-    known = own.copy()
+    known = own | keys.WITHOUT_EFFECT
     for other in registry.working_methods()[0].values():
         known |= {key: value for key, value in keys.method_keys(other).items() if key not in known}
 

@@ -16,6 +16,7 @@ ONLY_AT_DEFAULT = {
     "ADACONTRAST.REFINE_METHOD": "nearest_neighbors",
     "BN.EPS": 1e-5,
     "BN.MOM": 0.1,
+    "CLIP.FREEZE_TEXT_ENCODER": True,
     "CMF.TYPE": "lp",
     "CONTRAST.MODE": "all",
     "DEYO.OCCLUSION_SIZE": 112,
@@ -24,13 +25,14 @@ ONLY_AT_DEFAULT = {
     "LAME.SIGMA": 1.0,
     "LOG_DEST": "log.txt",
     "LOG_TIME": "",
-    "MODEL.USE_CLIP": False,
     "PRINT_EVERY": -1,
     "SOURCE.NUM_WORKERS": 4,
     "SOURCE.PERCENTAGE": 1.0,
     "TEST.DEBUG": False,
+    "TPT.CLASS_TOKEN_POS": "end",
+    "TPT.N_CTX": 4,
 }
-_OTHER_METHODS = ("CLIP", "GTTA", "TPT")
+_OTHER_METHODS = ("GTTA",)
 
 
 def refuse_other_methods(key: str) -> None:

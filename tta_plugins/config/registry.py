@@ -38,6 +38,11 @@ BUILT_IN = {
     "zerosiam": "ZeroSiam",
     "spa": "SPA",
     "foa": "FOA",
+    "tpt": "TPT",
+    "vte": "VTE",
+    "zero": "ZERO",
+    "tda": "TDA",
+    "stata": "StatA",
 }
 
 PEERS_NAMES = {"bntest": "norm", "bnalpha": "norm_alpha", "bnema": "norm_ema"}

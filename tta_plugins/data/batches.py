@@ -44,8 +44,8 @@ class Samples:
 
 
 class _ByteBatches(Dataset):
-    def __init__(self, samples: Samples, size: int) -> None:
-        self.samples, self.size = samples, size
+    def __init__(self, samples: Samples, size: int, any_shape: bool) -> None:
+        self.samples, self.size, self.any_shape = samples, size, any_shape
         self.loaded = [source.load(int(samples.indices.max()) + 1) for source in samples.sources]
         self.shape = samples.sources[samples.domains[0]][samples.indices[0]].shape
 
@@ -55,7 +55,7 @@ class _ByteBatches(Dataset):
     def _image(self, domain: int, index: int) -> np.ndarray:
         source = self.loaded[domain]
         image = source[index]
-        if image.shape != self.shape:
+        if image.shape != self.shape and not self.any_shape:
             where = source.root / source.names[index] if isinstance(source, FileImages) else "An image"
             raise UserError(f"{where} has the shape {image.shape}, not {self.shape}.")
         return image
@@ -83,9 +83,10 @@ class Batches:
     size: int
     device: torch.device
     workers: int = 0
+    any_shape: bool = False  # for batches of one
 
     def __iter__(self) -> Iterator[Tensor]:
-        batches = _ByteBatches(self.samples, self.size)
+        batches = _ByteBatches(self.samples, self.size, self.any_shape)
         loader: Any = map(batches.__getitem__, range(len(batches)))
         if self.workers and isinstance(self.samples.sources[0], FileImages) and len(self.samples) >= _WORTH_WORKERS:
             # With its own generator the loader leaves the method's random numbers alone.

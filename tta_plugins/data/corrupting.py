@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from tta_plugins.catalogue import CLEAN
 from tta_plugins.data.elastic import elastic_transform
-from tta_plugins.data.images import FileImages, Framing, fit_photo
+from tta_plugins.data.images import FileImages, Framing, fit_photo, upright
 from tta_plugins.data.recipe import Recipe, claim, mark_finished
 from tta_plugins.errors import UserError
 from tta_plugins.utils.console import progress
@@ -55,11 +55,7 @@ def _sized(recipe: Recipe, seed: int, image: Image.Image) -> Image.Image:
         return _random_square(ImageOps.exif_transpose(image).convert("RGB"), recipe.size, seed)
     if recipe.crop:
         return fit_photo((recipe.size, recipe.size), image, _IMAGENET_CROP)
-    image = ImageOps.exif_transpose(image).convert("RGB")
-    if 0 < recipe.size < min(image.size):
-        width, height = (round(side * recipe.size / min(image.size)) for side in image.size)
-        return image.resize((width, height), Image.Resampling.BILINEAR)
-    return image
+    return upright(recipe.size, image)
 
 
 def _corrupted(pixels: np.ndarray, corruption: str, severity: int, seed: int) -> np.ndarray:

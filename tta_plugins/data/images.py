@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ class Images(ABC):
 
     def load(self, count: int) -> Any:
         """Something to index for the first `count` images, which may hold them all in memory."""
+        return self
+
+    def uncropped(self, most: int) -> "Images":
+        """The same images in their own proportions, with a shorter side of at most `most` pixels."""
         return self
 
     def require(self, indices: np.ndarray) -> None:  # noqa: B027
@@ -88,6 +93,9 @@ class FileImages(Images):
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
 
+    def uncropped(self, most: int) -> Images:
+        return FileImages(self.root, self.names, self.labels, partial(upright, most) if self.fit else None)
+
     def signature(self, count: int) -> list[bytes]:
         paths = [self.root / name for name in self.names[:count]]
         return [
@@ -116,6 +124,15 @@ def eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         kind = "floating-point" if image.mode == "F" else "signed or 32-bit"
         raise ValueError(f"its pixels are {kind} numbers, whose range is unknown. Save it with 8 or 16 bits.")
+    return image
+
+
+def upright(most: int, image: Image.Image) -> Image.Image:
+    """A shorter side of over `most` pixels is scaled down to that, unless it is 0."""
+    image = ImageOps.exif_transpose(image).convert("RGB")
+    if 0 < most < min(image.size):
+        width, height = (round(side * most / min(image.size)) for side in image.size)
+        return image.resize((width, height), Image.Resampling.BILINEAR)
     return image
 
 

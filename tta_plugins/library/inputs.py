@@ -13,6 +13,7 @@ from tta_plugins.methods.parts import refusals
 from tta_plugins.methods.parts.exporting import ordinary_copy
 from tta_plugins.models.copying import require_independent
 from tta_plugins.models.member import Member, for_unit_range
+from tta_plugins.models.vision_language.classifier import zero_shot_members
 
 Models = nn.Module | Iterable[nn.Module]
 SetUp = dict[str, Tensor]
@@ -46,10 +47,13 @@ def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[f
 def copy_as_member(model: nn.Module, normalised: Normalisation | None) -> Member:
     if not isinstance(model, nn.Module) or any(isinstance(part, Method) for part in model.modules()):
         raise UserError(f"A model must be a classifier that is a torch.nn.Module; not a {type(model).__name__}.")
-    copy = ordinary_copy(model)
+    copy: Any = ordinary_copy(model)
     if any(weight.is_floating_point() and weight.element_size() < 4 for weight in copy.parameters()):
         copy.float()  # in 16 bits, a step is too small to change a weight
-    return Member(copy, *_mean_and_std(normalised)).beside_network()
+    member = Member(copy, *_mean_and_std(normalised)).beside_network()
+    if copy in zero_shot_members(copy):  # it expects [0, 1], and must take what the other models do
+        copy.mean, copy.std = (copy.mean - member.mean) / member.std, copy.std / member.std
+    return member
 
 
 def look_at(members: Sequence[Member], images: Tensor) -> None:

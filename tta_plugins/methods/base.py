@@ -77,6 +77,11 @@ class Method(Resettable, EarlierAttributes, metaclass=Constructed):
         """Whether the constructor, given these options, takes clean batches as `source`."""
         return False
 
+    @classmethod
+    def takes_whole_images(cls, arguments: Mapping[str, Any]) -> bool:
+        """Whether a run gives it each photograph alone and uncropped, since it makes crops of its own."""
+        return False
+
     def sees_batch(self) -> bool:
         """Unless the method says, it does if a layer uses the batch's statistics, and may if `predict` is its own."""
         if self.depends_on_batch is not None:

@@ -11,6 +11,7 @@ from tta_plugins.errors import UserError
 _TOP_LAYER = re.compile(
     r"(.+\.)?(layer4|(blocks\.|encoder_layer_|encoder\.layer\.|vit\.layers\.)(9|10|11))"
     r"|(network\.)?norm|(.+\.)?encoder\.ln|(.+\.)?vit\.layernorm"
+    r"|(.+\.)?image_tower\..+\.(resblocks|layers)\.(9|10|11)"
 )
 
 
@@ -53,7 +54,7 @@ def head_name(network: nn.Module, inputs: Tensor) -> str:
     hooks = [
         module.register_forward_hook(lambda _, given, output, name=name: keep(name, output))
         for name, module in network.named_modules()
-        if name and next(module.parameters(), None) is not None
+        if name and [*module.parameters(), *module.buffers()]
     ]
     try:
         logits = network(inputs)

@@ -21,8 +21,8 @@ def load(kind: str, name: str, **options: Any) -> Any:
         return getattr(transformers, kind).from_pretrained(place, trust_remote_code=False, **options)
     except Exception as error:  # the hub client's errors share no base class
         raise UserError(
-            f"Cannot load hf:{name}: {first_line(error)}\nIt must be an image classifier on https://huggingface.co, "
-            "or a folder that its model and image processor were saved to with save_pretrained."
+            f"Cannot load hf:{name}: {first_line(error)}\nIt must be an image classifier, CLIP or SigLIP on "
+            "https://huggingface.co, or a folder that its model and processor were saved to with save_pretrained."
         ) from error
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models import anatomy
+from tta_plugins.models.frames import Frame
 from tta_plugins.utils.files import fingerprint
 
 
@@ -53,7 +54,9 @@ class Member(nn.Module):
         self.class_names: list[str] = anatomy.class_names(network)  # of its outputs, if it states them
         self.channels_last = False
         self.identity = uuid.uuid4()  # which its copies share
-        self.corrections: list[str] = []  # of what earlier releases got wrong, so that their runs count as others
+        self.marks: list[str] = []  # of what decides its answers beside the weights
+        self.frame: Frame | None = None  # if it frames whole photographs itself
+        self.prompts_hash = ""
         self.eval()
 
     @classmethod
@@ -81,6 +84,7 @@ class Member(nn.Module):
         self.register_buffer("class_mask", mask, persistent=False)
 
     def _prepared(self, images: Tensor) -> Tensor:
+        images = self.frame.apply(images) if self.frame else images
         if self.takes_grey and images.shape[1] == 3:
             red, green, blue = images.split(1, dim=1)
             images = green + 0.299 * (red - green) + 0.114 * (blue - green)  # as Pillow does; exact for grey images
@@ -139,7 +143,7 @@ class Member(nn.Module):
         if anatomy.are_probabilities(outputs) and not self.gives_probabilities:
             warnings.warn(f"{self.name} returns probabilities, so their logarithms serve as its logits.", stacklevel=1)
             self.gives_probabilities = True
-            self.corrections.append("probabilities")
+            self.marks.append("probabilities")
         elif anatomy.ends_in_sigmoid(self.network, outputs):
             warnings.warn(
                 f"{self.name} scores each class on its own, with a sigmoid. Methods take its outputs for the logits of "
@@ -185,7 +189,7 @@ class Member(nn.Module):
     def weights_hash(self) -> str:
         tensors = [*self.network.state_dict().values(), self.mean, self.std]
         values = (value.cpu().float().numpy().tobytes() for value in tensors if isinstance(value, Tensor))
-        return fingerprint(*values, *self.corrections)
+        return fingerprint(*values, *self.marks)
 
 
 def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,11 @@ from tta_plugins.data.demo import Demo
 from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.errors import UserError, choose, first_line, unknown
 from tta_plugins.models import cifar, demo, domainnet, hubs, huggingface, zoo
-from tta_plugins.models.checkpoints import load_weights
+from tta_plugins.models.checkpoints import load_weights, read_weights
 from tta_plugins.models.member import Member, for_unit_range
+from tta_plugins.models.vision_language import from_hf, from_open_clip
+from tta_plugins.models.vision_language.building import Towers, zero_shot_member
+from tta_plugins.models.vision_language.prompts import Prompts
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_object
 
@@ -26,6 +30,8 @@ class Needs:
     cache: Path  # for downloads
     weights_dir: Path | None = None
     class_names: Callable[[], list[str]] = list  # in the order of the labels
+    prompts: Callable[[], Prompts] = Prompts
+    device: torch.device = torch.device("cpu")  # for encoding those
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,18 @@ def _cifar_member(spec: MemberSpec, needs: Needs) -> Member:
     return cifar.cifar_member(spec.name, classes, needs.cache / "cifar", spec.checkpoint or in_folder)
 
 
+def _zero_shot(towers: Callable[[str], Towers], spec: MemberSpec, needs: Needs) -> Member:
+    member = zero_shot_member(partial(towers, spec.name), needs.class_names(), needs.prompts(), needs.device)
+    return _with_checkpoint(member, spec.checkpoint)
+
+
+def _hf_member(spec: MemberSpec, needs: Needs) -> Member:
+    has_trained_head = spec.checkpoint and not any("image_tower." in key for key in read_weights(spec.checkpoint))
+    if from_hf.is_vision_language(spec.name) and not has_trained_head:
+        return _zero_shot(from_hf.hf_towers, spec, needs)
+    return huggingface.hf_member(spec.name, needs.classes, spec.checkpoint)
+
+
 _ENTRIES = [
     Provider(
         "cifar",
@@ -119,10 +137,19 @@ _ENTRIES = [
         "hf",
         ["NAME"],
         lambda name, family: name,
-        lambda spec, needs: huggingface.hf_member(spec.name, needs.classes, spec.checkpoint),
+        _hf_member,
         side=lambda name: huggingface.preprocessing(name).side,
         framing=lambda name: huggingface.preprocessing(name).framing,
         published_framing=lambda name: huggingface.preprocessing(name).framing,
+    ),
+    Provider(
+        "open_clip",
+        ["ARCH:WEIGHTS"],
+        lambda name, family: from_open_clip.open_clip_name(name),
+        partial(_zero_shot, from_open_clip.open_clip_towers),
+        side=lambda name: from_open_clip.preprocessing(name).side,
+        framing=lambda name: from_open_clip.preprocessing(name).framing,
+        published_framing=lambda name: from_open_clip.preprocessing(name).framing,
     ),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     Provider(

@@ -92,7 +92,7 @@ def _marks(record: Record, names: Sequence[str]) -> dict[str, Any]:
 
 def _table_marks(record: Record) -> dict[str, Any]:
     stream = {f"stream at seed {record['seed']}": record["stream"]["fingerprint"]}
-    return stream | _marks(record, ("images", "image size", "framing", "members' code"))
+    return stream | _marks(record, ("images", "image size", "framing", "members' code", "prompts"))
 
 
 def _row_marks(record: Record) -> dict[str, Any]:

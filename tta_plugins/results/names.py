@@ -8,7 +8,7 @@ from tta_plugins.results.comparison import Row
 _COLOURS = """
     #555555 #0072b2 #e69f00 #d62728 #9467bd #009e73 #8c564b #56b4e9 #bcbd22 #e377c2 #17becf #393b79 #ce6dbd #637939
     #ff7f0e #7b4173 #6b6ecf #74c476 #006d2c #bd9e39 #e7969c #969696 #843c39 #9edae5 #084594 #b5cf6b #8ca252 #fd8d3c
-    #c51b7d #000000 #c49c94 #756bb1 #a63603
+    #c51b7d #000000 #c49c94 #756bb1 #a63603 #3182bd #31a354 #e6550d #ad494a #5254a3 #8c6d31
 """
 _SHORT = {
     "gaussian_noise": "Gauss.", "shot_noise": "Shot", "impulse_noise": "Imp.", "defocus_blur": "Defoc.",

@@ -42,7 +42,7 @@ def match_by_name(names: Sequence[str], member: Member) -> list[str]:
     moved = [name for number, name in enumerate(names) if places[number] not in (number, None)]
     if moved and _all_named(places):
         member.set_class_mask([place for place in places if place is not None])
-        member.corrections.append(f"order {places}")
+        member.marks.append(f"order {places}")
         return [f"{member.name} has its classes in another order than the data, so they are matched by name."]
     if moved:
         warnings.warn(

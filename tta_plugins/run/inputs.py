@@ -19,12 +19,16 @@ from tta_plugins.errors import UserError
 from tta_plugins.models.copying import copy_of, require_independent
 from tta_plugins.models.member import Member
 from tta_plugins.models.providers import MemberSpec, Needs, load_member, parse_member
+from tta_plugins.models.vision_language.building import frame_of
 from tta_plugins.protocols import streams
 from tta_plugins.protocols.ordering import order_stage
 from tta_plugins.protocols.splits import split_by_class
 from tta_plugins.run import classes, device, plan
+from tta_plugins.run.prompting import names_of, prompts_of
 from tta_plugins.run.source_images import SourceSamples, choose_source
 from tta_plugins.utils.files import user_path
+
+_LARGEST_WHOLE = 1024  # pixels of the shorter side
 
 
 class Inputs:
@@ -41,10 +45,18 @@ class Inputs:
         self._open(request)
         self.members = [self._load(spec) for spec in self.specs]
         counts = self._try_members()
-        if set(counts) == {len(wider := self._wider_class_names())}:
+        if len(wider := self._wider_class_names()) in counts:
             self._open(replace(request, class_names=wider))
+            # A zero-shot member has only the classes that it was told of.
+            self.members = [
+                self._load(spec) if member.prompts_hash else member
+                for spec, member in zip(self.specs, self.members, strict=True)
+            ]
+            counts = self._try_members()
         self.classes = self._agreed(counts)
         self.notes = self._account_for_files() + self._match_classes()
+        self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
+        self.source = self._source() if config.method.needs_source(config.method_arguments()) else None
 
     def _wider_class_names(self) -> list[str]:
         """A folder may hold only some of the classes that the members know."""
@@ -63,8 +75,6 @@ class Inputs:
         self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
         for stage in self.stages:
             self._check(self.samples(stage.domains))
-        self.clean = self.samples(((CLEAN, 0),)) if self.cfg.TEST.CLEAN_AFTER else None
-        self.source = self._source() if self.config.method.needs_source(self.config.method_arguments()) else None
 
     def _framing(self) -> Framing:
         """Members that frame photographs differently all get the usual crop, as they share one stream."""
@@ -82,6 +92,8 @@ class Inputs:
 
     def _size_images_for(self, member: Member, probe: Tensor) -> int:
         """A folder's images are read for the largest member, and scaled for the others. Returns its class count."""
+        if member.frame:
+            return member.count_classes(probe)
         size_is_free = not self.dataset.side and not self.cfg.CORRUPTION.IMAGE_SIZE
         member.resized_to = member.side if size_is_free else 0
         count = member.fit_to(probe)
@@ -98,7 +110,9 @@ class Inputs:
     def _load(self, spec: MemberSpec) -> Member:
         weights_dir = user_path(self.cfg.MODEL.WEIGHTS_DIR) if self.cfg.MODEL.WEIGHTS_DIR else None
         count = 0 if self.dataset.class_mask else self.dataset.classes
-        needs = Needs(count, user_path(self.cfg.CKPT_DIR), weights_dir, lambda: self.dataset.class_names)
+        keys, cache = self.config.values, user_path(self.cfg.CKPT_DIR)
+        names, prompts = lambda: names_of(keys, self.dataset.class_names), lambda: prompts_of(keys)
+        needs = Needs(count, cache, weights_dir, names, prompts, self.device)
         if spec.checkpoint and (wider := self.dataset.wider_class_names):
             with suppress(UserError):  # its head may as well have only the data's classes
                 return load_member(spec, replace(needs, classes=len(wider))).to(self.device)
@@ -156,6 +170,17 @@ class Inputs:
     def _source(self) -> SourceSamples:
         stream = [self.samples(stage.domains) for stage in self.stages]
         return choose_source(self.dataset, stream, self.cfg.SOURCE.NUM_SAMPLES, self.config.method.needs_source_labels)
+
+    def whole_images(self, samples: Samples) -> Batches:
+        """One at a time, for a method that takes crops of the whole photograph. The members then frame it."""
+        most = self.cfg.CORRUPTION.IMAGE_SIZE or _LARGEST_WHOLE
+        uncropped = replace(samples, sources=[source.uncropped(most) for source in samples.sources])
+        return Batches(uncropped, 1, self.device, self.cfg.TEST.NUM_WORKERS, any_shape=True)
+
+    def let_members_frame(self) -> None:
+        height, width = self.image_shape
+        for member in self.members:
+            member.frame = member.frame or frame_of((width, height), self.dataset.request.framing)
 
     def batches(self, samples: Samples, size: int) -> Batches:
         return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS)

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from tta_plugins.catalogue import domain_title
 from tta_plugins.config.building import build_schedule
-from tta_plugins.data.batches import LabelledBatches, Samples
+from tta_plugins.data.batches import Batches, LabelledBatches, Samples
 from tta_plugins.methods.parts.norm_layers import count_adapting
 from tta_plugins.methods.source import Source
 from tta_plugins.methods.wrappers.per_member import PerMember
@@ -46,6 +46,9 @@ class OnlineLoop:
         cfg = self.cfg
         together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
+        self.takes_whole_images = inputs.config.method.takes_whole_images(inputs.config.method_arguments())
+        if self.takes_whole_images:
+            inputs.let_members_frame()
         copies = PerMember([Source(copy_of(member)) for member in inputs.members])
         self.unadapted = Schedule(copies, mixed_precision=cfg.MIXED_PRECISION and cfg.SETTING != "offline")
         device.seed_all(cfg.RNG_SEED)
@@ -53,6 +56,9 @@ class OnlineLoop:
         given = {"source": self._source_batches(together), "num_classes": inputs.classes}
         self.schedule = build_schedule(inputs.config, inputs.members, given)
         self.bar: tqdm | None = None
+
+    def _batches(self, samples: Samples, size: int) -> Batches:
+        return self.inputs.whole_images(samples) if self.takes_whole_images else self.inputs.batches(samples, size)
 
     def _source_batches(self, size: int) -> Iterable[Any]:
         if not self.inputs.source:
@@ -100,7 +106,7 @@ class OnlineLoop:
     def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Scorer:
         """The one online loop. The method gets the images; the labels go to the scorer."""
         scorer = Scorer(samples.labels, self.combine)
-        for images in self.inputs.batches(samples, self.cfg.TEST.BATCH_SIZE):
+        for images in self._batches(samples, self.cfg.TEST.BATCH_SIZE):
             self.counter.images.zero_()
             start = time.perf_counter()
             logits = self.schedule(images)  # it checks its logits, so the device has finished when it returns
@@ -120,7 +126,7 @@ class OnlineLoop:
     def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
         """Score without learning: the members as they are now, or as they were at the start."""
         scorer = Scorer(samples.labels, self.combine)
-        for images in self.inputs.batches(samples, self.evaluation_batch):
+        for images in self._batches(samples, self.evaluation_batch):
             logits = (self.unadapted if source else self.schedule).predict(images)
             scorer.add(logits)
             self._watch(monitor, images, logits)

@@ -46,7 +46,7 @@ def _hash_of_pool(inputs: Inputs, domain: Domain) -> str:
 
 def _hashes(inputs: Inputs, pools: dict[Domain, str]) -> dict[str, Any]:
     modules = [spec.name.partition(":")[0] for spec in inputs.specs if spec.provider.is_users_code]
-    source = inputs.source
+    source, prompts = inputs.source, [member.prompts_hash for member in inputs.members]
     return {
         "images": fingerprint(*pools.values()),
         "image size": [*inputs.image_shape, *(member.resized_to for member in inputs.members)],
@@ -55,7 +55,7 @@ def _hashes(inputs: Inputs, pools: dict[Domain, str]) -> dict[str, Any]:
         "method's code": method_code(inputs.config),
         "source images": source.sources[0].content_hash(source.pool) if source else None,
         "clean images": _hash_of_pool(inputs, (CLEAN, 0)) if inputs.clean else None,
-    }
+    } | ({"prompts": fingerprint(prompts)} if any(prompts) else {})
 
 
 def _describe_stream(inputs: Inputs, signatures: dict[Domain, list[bytes]]) -> dict[str, Any]:

@@ -1,0 +1,100 @@
+"""TDA: caches of confident and of doubtful features, and no gradient (Karmanov et al., 2024, arXiv:2403.18293)."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tta_plugins.methods.parts.crops import SELECTION, CropMethod, by_confidence
+from tta_plugins.methods.parts.losses import entropy
+from tta_plugins.methods.parts.precision import without_autocast
+from tta_plugins.methods.parts.shared_options import VIEWS
+from tta_plugins.models.vision_language.classifier import require_zero_shot
+from tta_plugins.options import Option
+
+DOUBTFUL = (0.2, 0.5)  # entropy in nats over the most possible in bits, as its authors' code has it
+LIKELY = 0.03  # the probability from which a doubtful image counts against a class
+
+
+class _Cache(nn.Module):
+    """For each predicted class, the few features of lowest entropy, each with the classes that it speaks of."""
+
+    features: Tensor
+    entropies: Tensor
+    classes: Tensor
+
+    def __init__(self, classes: int, shots: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("features", torch.zeros(classes, shots, width))
+        self.register_buffer("entropies", torch.full((classes, shots), torch.finfo().max))
+        self.register_buffer("classes", torch.zeros(classes, shots, classes))
+
+    def offer(self, predicted: int, feature: Tensor, uncertainty: Tensor, classes: Tensor) -> None:
+        place = predicted, int(self.entropies[predicted].argmax())
+        if uncertainty < self.entropies[place]:
+            self.features[place], self.entropies[place], self.classes[place] = feature, uncertainty, classes
+
+    def forward(self, feature: Tensor, sharpness: float) -> Tensor:
+        likeness = (sharpness * (self.features.flatten(0, 1) @ feature.to(self.features) - 1)).exp()
+        return (likeness @ self.classes.flatten(0, 1)).float()
+
+
+class TDA(CropMethod):
+    """With several `views` it first averages the most confident, so its baseline is then VTE."""
+
+    options = {
+        "views": VIEWS,
+        "selection": SELECTION,
+        "alpha": Option("TDA.ALPHA", low=0),
+        "beta": Option("TDA.BETA", low=0),
+        "negative_alpha": Option("TDA.NEGATIVE_ALPHA", low=0),
+    }
+
+    def __init__(
+        self,
+        model: nn.Module,
+        views: int = 1,
+        selection: float = 0.1,
+        alpha: float = 2.0,
+        beta: float = 5.0,
+        negative_alpha: float = 0.117,
+    ) -> None:
+        require_zero_shot(model)
+        super().__init__(model, views)
+        self.selection, self.alpha, self.beta, self.negative_alpha = selection, alpha, beta, negative_alpha
+        self.positive, self.negative = (_Cache(self.classes, shots, self.width) for shots in (3, 2))
+
+    def _remember(self, feature: Tensor, logits: Tensor) -> None:
+        probs, predicted = logits.softmax(1).mean(0), logits.mean(0).argmax()
+        uncertainty = entropy(logits.log_softmax(1).logsumexp(0))
+        self.positive.offer(int(predicted), feature, uncertainty, F.one_hot(predicted, self.classes))
+        if DOUBTFUL[0] < uncertainty / math.log2(self.classes) < DOUBTFUL[1]:
+            self.negative.offer(int(predicted), feature, uncertainty, probs > LIKELY)
+
+    def _views_of_each(self, images: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+        if self.views > 1:
+            return map(self.embed_views, images)
+        features, logits = self.embed(images)  # in one pass
+        return zip(features[:, None], logits[:, None], strict=True)
+
+    @torch.no_grad()
+    def _answers(self, images: Tensor, remember: bool) -> Tensor:
+        answers = []
+        for features, logits in self._views_of_each(images):
+            kept = by_confidence(logits, self.selection)[0]
+            feature, logits = features[kept].mean(0), logits[kept]
+            if remember:  # first, so an image can match itself
+                self._remember(feature, logits)
+            with without_autocast(images):
+                support, doubt = self.positive(feature, self.beta), self.negative(feature, 1.0)
+            answers.append(logits.mean(0) + self.alpha * support - self.negative_alpha * doubt)
+        return torch.stack(answers)
+
+    def adapt(self, images: Tensor) -> Tensor:
+        return self._answers(images, remember=True)
+
+    def predict(self, images: Tensor) -> Tensor:
+        with torch.random.fork_rng(devices=[]):
+            return self._answers(images, remember=False)

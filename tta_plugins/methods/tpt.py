@@ -1,0 +1,88 @@
+"""TPT: tuning the prompt on one image's most confident crops (Shu et al., 2022, arXiv:2209.07511)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tta_plugins.errors import UserError
+from tta_plugins.methods.parts.crops import SELECTION, CropMethod, by_confidence
+from tta_plugins.methods.parts.losses import entropy
+from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.methods.parts.precision import without_autocast
+from tta_plugins.methods.parts.shared_options import VIEWS
+from tta_plugins.models.vision_language.classifier import TextTower, require_zero_shot
+from tta_plugins.options import Option
+
+
+def _place_of(context: str, tower: TextTower) -> slice:
+    """Among a prompt's tokens: after any start mark, up to where the class's name begins."""
+    empty, alone, followed = tower.tokens(["", context, f"{context} dog"])
+    return slice(int((empty != alone).int().argmax()), int((alone != followed).int().argmax()))
+
+
+class TPT(CropMethod):
+    """The embeddings of the words before the class's name are learned, and start anew for every image."""
+
+    options = {
+        "views": VIEWS,
+        "selection": SELECTION,
+        "context": Option("TPT.CTX_INIT"),
+        "steps": Option("OPTIM.STEPS", low=1),
+    }
+    leaves_frozen_weights = True
+    start: Tensor
+    tokens: Tensor
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optim: Optim = Optim("AdamW", 5e-3, weight_decay=0.01),
+        views: int = 64,
+        selection: float = 0.1,
+        context: str = "a_photo_of_a",
+        steps: int = 1,
+    ) -> None:
+        classifier, context = require_zero_shot(model), context.replace("_", " ")
+        super().__init__(model, views)
+        self.selection, self.steps, self.scale = selection, steps, classifier.scale
+        self.text_tower = classifier.load_text_tower().requires_grad_(False)
+        self.place = _place_of(context, self.text_tower)
+        if self.place.start >= self.place.stop:
+            raise UserError(f"TPT.CTX_INIT must be a few words that the tokenizer knows, not '{context}'.")
+        tokens = self.text_tower.tokens([f"{context} {name}." for name in classifier.names])
+        self.register_buffer("tokens", tokens, persistent=False)
+        self.register_buffer("start", self.text_tower.token_embedding()(tokens[0, self.place]), persistent=False)
+        self.context = nn.Parameter(self.start.clone())
+        self.to(self.model.mean.device)
+        self.optimizer = optim([self.context])
+
+    def _with_context(self, layer: nn.Module, tokens: object, embedded: Tensor) -> Tensor:
+        embedded = embedded.clone()
+        embedded[:, self.place] = self.context
+        return embedded
+
+    def _logits(self, features: Tensor) -> Tensor:
+        with self.text_tower.token_embedding().register_forward_hook(self._with_context):
+            texts = F.normalize(self.text_tower(self.tokens).float())
+        with without_autocast(features):
+            return self.scale * features @ texts.T
+
+    def _answer(self, image: Tensor) -> Tensor:
+        features, kept = self.embed_views(image)[0], None
+        for _ in range(self.steps):
+            logits = self._logits(features)
+            kept = by_confidence(logits, self.selection)[0] if kept is None else kept
+            self.optimizer.minimise(entropy(logits[kept].log_softmax(1).logsumexp(0)))
+        with torch.no_grad():
+            answer = self._logits(features[:1])[0]
+            self.context.copy_(self.start)
+            for state in self.optimizer.state_dict().values():
+                state.zero_()
+        return answer
+
+    def adapt(self, images: Tensor) -> Tensor:
+        return torch.stack([self._answer(image) for image in images])
+
+    def predict(self, images: Tensor) -> Tensor:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            return self.adapt(images)

@@ -19,6 +19,8 @@ QUICK = {
     "eata": {"similarity_margin": 0.9},
     "rmt": {"warm_up": 32},
     "adacontrast": {"queue_size": 128},
+    "vte": {"views": 4},
+    "zero": {"views": 4},
     "foa": {"population": 4},
 }
 
@@ -113,3 +115,31 @@ def any_method(name, device="cpu", **arguments):
     source = (source, torch.arange(32, device=device) % 10) if kind.needs_source_labels else source
     offered = {"source": [source], "num_classes": 10}
     return as_ensemble(kind, [net.to(device) for net in networks], QUICK.get(name, {}) | arguments, offered).to(device)
+
+
+NAMES = ["cat", "dog", "sea_lion"]
+NEEDS_TEXT = ("tpt", "tda", "stata")
+
+
+def save_tiny_clip(folder, kind="clip", side=32):
+    """With random weights, and a tokenizer of letters. Returns the model and its processor."""
+    import transformers
+
+    letters = [*"abcdefghijklmnopqrstuvwxyz."]
+    words = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer({word: number for number, word in enumerate(words)}, [])
+    sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
+    text = sizes | dict(vocab_size=56, bos_token_id=54, eos_token_id=55, pad_token_id=55, max_position_embeddings=48)
+    towers = dict(text_config=text, vision_config=sizes | dict(image_size=side, patch_size=side // 2))
+    torch.manual_seed(0)
+    if kind == "clip":
+        model = transformers.CLIPModel(transformers.CLIPConfig(projection_dim=12, **towers))
+        pictures = transformers.CLIPImageProcessor(size={"shortest_edge": side}, crop_size=side)
+    else:
+        model = transformers.SiglipModel(transformers.SiglipConfig(**towers))
+        pictures = transformers.SiglipImageProcessor(size={"height": side, "width": side})
+        model.logit_bias.data.fill_(-3)
+    model.logit_scale.data.fill_(3)
+    for part in (model, tokenizer, pictures):
+        part.save_pretrained(folder)
+    return model.eval(), tokenizer, pictures

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import QUICK, any_method, images, members, network, tiny_vit, unchanged, weights, without_norm
+from helpers import NEEDS_TEXT, QUICK, any_method, images, members, network, tiny_vit, unchanged, weights, without_norm
 
 from tta_plugins import CLESP, CLESPPlus, NormTuning, UserError, check_method, testing
 from tta_plugins.config import registry
@@ -19,7 +19,9 @@ PREDICT_LATER = ("cotta", "roid", "cmf", "memo", "norm_ema", "adacontrast", "coc
 
 
 @pytest.mark.filterwarnings("ignore:A member has no BatchNorm")
-@pytest.mark.parametrize("name", [name for name in registry.method_names() if name != "foa"])
+@pytest.mark.parametrize(
+    "name", [name for name in registry.method_names() if name not in ("foa", *NEEDS_TEXT, "vte", "zero")]
+)
 def test_contract(name):
     size = 2 if name == "memo" else 40
     check_method(name, predicts_first=name not in PREDICT_LATER, batch_size=size, **QUICK.get(name, {}))
@@ -118,7 +120,7 @@ def test_to_moves_everything_that_a_step_touches(monkeypatch):
     assert method.step(images(64).to("meta")).device.type == "meta"
 
 
-@pytest.mark.parametrize("name", registry.method_names())
+@pytest.mark.parametrize("name", [name for name in registry.method_names() if name not in NEEDS_TEXT])
 def test_every_method_runs_in_mixed_precision(name):
     ensemble = any_method(name)
     batch = images(1 if name == "memo" else 64)

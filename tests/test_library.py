@@ -8,14 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import QUICK, ROOT, images, members, python, tiny_vit, unchanged, weights
+from helpers import NEEDS_TEXT, QUICK, ROOT, images, members, python, tiny_vit, unchanged, weights
 from torch import nn
 
 from tta_plugins import Tent, UserError, adapt
 from tta_plugins.config import registry
 from tta_plugins.data.digits import as_images
 from tta_plugins.models.demo import LAYERS, demo_member
-from tta_plugins.protocols.monitor import sampled
 from tta_plugins.run.device import seed_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have collapsed")
@@ -28,7 +27,7 @@ class Named(nn.Sequential):
         return SimpleNamespace(logits=super().forward(batch))
 
 
-@pytest.mark.parametrize("name", registry.BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in registry.BUILT_IN if name not in NEEDS_TEXT])
 def test_every_method_leaves_the_models_alone_and_exports_their_keys(name):
     kind = registry.method_class(name)
     models = [
@@ -162,7 +161,7 @@ def test_health_by_hand():
     method = adapt([first, second], "source")
     assert method.health()["samples"] == 0
     method(torch.eye(2)[[0, 0, 0, 1] * 6].view(24, 1, 1, 2))
-    expected = {"samples": 24, "changed": 0, "source_samples": 2, "kappa": 1, "collapsed": False}
+    expected = {"samples": 24, "changed": 0, "source_samples": 24, "kappa": 1, "collapsed": False}
     same_class = (18 * 17 + 6 * 5) / (24 * 23)
     expected |= {"confidence": 100 * torch.tensor(2.0).sigmoid().item(), "spread": 100 / same_class / 2}
     expected |= {"source_confidence": expected["confidence"], "verdict": "unsure"}
@@ -174,8 +173,9 @@ def test_health_counts_the_changed_predictions_with_under_a_tenth_of_the_passes(
     method, asked = adapt(model, "norm"), []
     method.unadapted[0].register_forward_pre_hook(lambda _, given: asked.append(len(given[0])))
     changed = torch.cat([method(part).argmax(1) for part in batch.split(100)]) != model(batch).argmax(1)
-    assert method.health()["changed"] == pytest.approx(100 * changed[sampled(0, len(batch))].float().mean().item())
     assert sum(asked) < len(batch) / 10 and changed.float().mean() > 0.3
+    assert method.health()["changed"] == pytest.approx(100 * changed.float().mean().item(), abs=8)  # 2 standard errors
+    assert method.health()["source_samples"] == sum(asked) == 128
 
 
 def test_collapse_and_tiny_batches_get_a_warning_and_a_window_mends_the_second(digits):

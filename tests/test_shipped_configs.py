@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, write_cifar, write_image
+from helpers import NEEDS_TEXT, ROOT, write_cifar, write_image
 
 from tta_plugins import UserError
 from tta_plugins.built_in import run_name
@@ -24,11 +24,12 @@ FACTORIES = {
     "demo": "network",
     "folder": "three",
 }
-# Every method once, and every file in which a data set has hyperparameters of its own. FOA needs a ViT.
+# Every method once, and every file in which a data set has hyperparameters of its own. Some need other members.
 STEPPED = [
     path
     for path in CONFIGS
-    if Path(path).parent.name in FACTORIES and "foa" not in path and ("/folder/" in path or (ROOT / path).is_file())
+    if Path(path).parent.name in FACTORIES and Path(path).stem not in ("foa", *NEEDS_TEXT)
+    if "/folder/" in path or (ROOT / path).is_file()
 ]
 
 
@@ -51,7 +52,7 @@ def data(tmp_path_factory):
 
 def test_every_config_loads_and_names_its_method_and_real_members():
     for path in CONFIGS:
-        single = "domainnet" in path or "_vit" in path
+        single = "domainnet" in path or "_vit" in path or "clip" in path or "zero_shot" in path
         pair = {"MODEL.MEMBERS": "timm:resnet18,timm:resnet50"} if single and re.search("clesp|iel|coca", path) else {}
         config = load_config(path, pair)
         assert run_name(config.values) == Path(path).stem.replace("base", "source")

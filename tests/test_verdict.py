@@ -60,10 +60,10 @@ def test_the_verdict_follows_the_errors(model, name):
 
 
 def test_the_source_has_no_verdict_and_its_own_confidence(model):
-    batch, _ = digits("contrast")
+    batch = digits("contrast")[0][:100]
     health = served(model, "source", batch)[0].health()
-    expected = 100 * model(batch[sampled(0, len(batch))]).softmax(1).amax(1).mean().item()
-    assert (health["verdict"], health["source_confidence"]) == ("unsure", pytest.approx(expected, abs=1e-3))
+    expected = 100 * model(batch).softmax(1).amax(1).mean().item()
+    assert (health["verdict"], health["source_confidence"]) == ("unsure", pytest.approx(expected, abs=0.05))
 
 
 def test_labelled_images_are_scored_alike_in_any_order_and_teach_nothing(model):

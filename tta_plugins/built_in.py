@@ -11,7 +11,7 @@ TITLES = {
     "rdumb": "RDumb", "rpl": "RPL", "pl": "PL", "memo": "MEMO", "adacontrast": "AdaContrast", "santa": "SANTA",
     "rmt": "RMT", "neo": "NEO", "neo_cont": "NEO-Continual", "zerosiam": "ZeroSiam", "spa": "SPA", "foa": "FOA",
     "iel": "IEL", "clesp_offline": "CLESP (offline)", "clesp_distil": "CLESP+ distilled", "tpt": "TPT", "vte": "VTE",
-    "zero": "ZERO", "tda": "TDA", "stata": "StatA",
+    "zero": "ZERO", "tda": "TDA", "stata": "StatA", "unient": "UniEnt",
 }  # fmt: skip
 
 

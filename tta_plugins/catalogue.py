@@ -9,7 +9,7 @@ CORRUPTIONS = (
 )  # fmt: skip
 EXTRA_CORRUPTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
 CLEAN = "clean"
-UNLABELLED = -1
+UNLABELLED, UNKNOWN = -1, -2  # the labels of an image without one, and of a class that the members lack
 SPLITS = ("tuning", "validation", "evaluation")
 GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
 RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members

@@ -2,7 +2,7 @@
 _BASE_: ../folder/base.yaml
 MODEL:
   MEMBERS: [hf:google/siglip-base-patch16-224]
-# As Marsden and Döbler train CLIP's norm layers. A method's own file wins.
+# The baselines' usual optimizer on ImageNet. A method's own file wins.
 OPTIM:
   METHOD: SGD
   LR: 2.5e-4

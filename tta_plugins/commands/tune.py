@@ -12,6 +12,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="where to write one config per method, and the trials")
     add("--by", choices=TUNING_RULES, default="error", type=str.lower, help="only error (the default) needs labels")
     add("--on", metavar="A,B", help="tune on these domains (default: the held-out corruptions, or other images)")
+    add("--trials", type=flags.positive, metavar="N", help="give each method N points of its grid, drawn at random")
     workers.add_flags(parser)
     flags.add_dry_run(parser)
     flags.add_force(parser)
@@ -25,7 +26,8 @@ def main(arguments: Namespace) -> None:
     from tta_plugins.utils.files import user_path
 
     run_all, out = workers.chosen(arguments), user_path(arguments.out)
-    planned = searches.plan(arguments.file, read_overrides(arguments.overrides), arguments.on, out, arguments.by)
+    wishes = searches.Wishes(arguments.by, arguments.on, arguments.trials)
+    planned = searches.plan(arguments.file, read_overrides(arguments.overrides), out, wishes)
     winners.require_ours(planned)
     print(*dict.fromkeys(search.split.describe() for search in planned), sep="\n", flush=True)
     jobs = list({job.folder: job for search in planned for job in search.jobs}.values())

@@ -1,6 +1,6 @@
 """Records and submissions of earlier releases. Nothing here imports torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 # Forward passes under the default settings, for the first release's records, which have no `passes`.
@@ -31,3 +31,20 @@ def starts_unadapted(keys: Mapping[str, Any]) -> bool:
 def tells_severities_apart(keys: Mapping[str, Any]) -> bool:
     """The second release took `contrast_3` for other data than `contrast_5`. Its stored configs lack a later key."""
     return "TUNED.READ_TEST_IMAGES" not in keys
+
+
+def scores_of_domain(domain: Mapping[str, Any]) -> dict[str, float]:
+    """Before there were `scores`, the calibration error stood among the diagnostics."""
+    earlier = domain["diagnostics"].get("calibration_error")
+    return domain.get("scores", {"ece": earlier} if isinstance(earlier, int | float) else {})
+
+
+def table_by_entry(entries: Sequence[Mapping[str, Any]], escape: Callable[[str], str]) -> bytes:
+    """A submission's `table.md`, from when it had a table for each entry."""
+    blocks = []
+    for entry in entries:
+        blocks += [f"#### {entry['track']}", entry["row"]]
+        blocks += [escape(entry[name]) for name in ("note", "tuning") if entry.get(name)]
+        if entry["departures"]:
+            blocks.append(f"Departs from the track. {escape('; '.join(entry['departures']))}.")
+    return ("\n\n".join(blocks) + "\n").encode()

@@ -52,5 +52,14 @@ def check_together(values: dict[str, Any]) -> None:
     if values["MODEL.CKPT_PATH"] and not values["MODEL.ARCH"]:
         raise UserError("MODEL.CKPT_PATH goes with MODEL.ARCH. In MODEL.MEMBERS, give each member its CHECKPOINT.")
     _check_stream(values)
+    is_open = values["OPEN_SET.CLASSES"] or values["OPEN_SET.DATA_DIR"]
+    if values["OPEN_SET.CLASSES"] and values["OPEN_SET.DATA_DIR"]:
+        raise UserError("Unknown images come from OPEN_SET.CLASSES or from OPEN_SET.DATA_DIR, and not from both.")
+    if values["OPEN_SET.SHARE"] and not is_open:
+        raise UserError("OPEN_SET.SHARE needs unknown images: set OPEN_SET.CLASSES or OPEN_SET.DATA_DIR.")
+    if is_open and values["CORRUPTION.SUBSET"] == "balanced":
+        raise UserError("CORRUPTION.SUBSET balanced would leave the unknown images out.")
+    if values["SETTING"] == "offline" and (is_open or values["TEST.STREAM_SPEED"]):
+        raise UserError("SETTING offline takes neither TEST.STREAM_SPEED nor OPEN_SET.")
     if values["SETTING"] == "offline":
         _check_offline(values)

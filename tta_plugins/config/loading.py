@@ -139,14 +139,14 @@ def _check_inputs(config: Config) -> None:
         raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0{advice}.")
 
 
-def resolve(layers: Sequence[tuple[str, Layer]]) -> Config:
-    """Each layer comes with its origin, and the later ones win."""
+def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] = ()) -> Config:
+    """Each layer comes with its origin, and the later ones win. Keys of the methods `beside` it are passed over."""
     names = [str(layer["MODEL.ADAPTATION"]).strip() for _, layer in layers if "MODEL.ADAPTATION" in layer]
     name = registry.standard_name(names[-1] if names else "source")
     method = registry.method_class(name)
     own = keys.CORE | keys.method_keys(method)
     known = own | keys.WITHOUT_EFFECT
-    for other in registry.working_methods()[0].values():
+    for other in (*registry.working_methods()[0].values(), *beside):
         known |= {key: value for key, value in keys.method_keys(other).items() if key not in known}
 
     chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
@@ -169,7 +169,7 @@ def resolve(layers: Sequence[tuple[str, Layer]]) -> Config:
     return Config(in_use, method, tuple(notes))
 
 
-def load_config(path: str | Path, *overrides: Layer) -> Config:
-    config = resolve([*read_layers(find_config(path)), *(("override", layer) for layer in overrides)])
+def load_config(path: str | Path, *overrides: Layer, beside: Sequence[type[Method]] = ()) -> Config:
+    config = resolve([*read_layers(find_config(path)), *(("override", layer) for layer in overrides)], beside)
     _check_inputs(config)
     return config

@@ -43,6 +43,7 @@ BUILT_IN = {
     "zero": "ZERO",
     "tda": "TDA",
     "stata": "StatA",
+    "unient": "UniEnt",
 }
 
 PEERS_NAMES = {"bntest": "norm", "bnalpha": "norm_alpha", "bnema": "norm_ema"}

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tta_plugins.catalogue import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT, UNLABELLED
+from tta_plugins.catalogue import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT, UNKNOWN, UNLABELLED
 from tta_plugins.data.images import CENTRE_CROP, FileImages, Framing, Images, fit_photo
 from tta_plugins.data.listing import in_number_order, list_by_class, subfolders
 from tta_plugins.errors import UserError, choose
@@ -135,7 +135,8 @@ class Dataset(ABC):
             if not isinstance(images, Images):
                 raise UserError(f"{self.title} gives a {type(images).__name__} for {name}, not ArrayImages.")
             self.classes = self.classes or len(self.class_names)
-            if not UNLABELLED <= images.labels.min() <= images.labels.max() < self.classes:
+            lowest = UNLABELLED if images.places_in_source is None else UNKNOWN
+            if not lowest <= images.labels.min() <= images.labels.max() < self.classes:
                 raise UserError(f"{self.title} has labels outside 0 to {self.classes - 1} in {name}.")
             self._opened[name, severity] = images
         return self._opened[name, severity]

@@ -17,6 +17,7 @@ from tta_plugins.utils.files import fingerprint
 class Images(ABC):
     labels: np.ndarray
     passed_over: Sequence[Path] = ()  # files beside the images that are not used
+    places_in_source: np.ndarray | None = None  # of each image among the clean ones, if it is not its own index
 
     def __len__(self) -> int:
         return len(self.labels)

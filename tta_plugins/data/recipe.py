@@ -91,3 +91,8 @@ def require_whole(domain: Path, found: int) -> None:
         raise UserError(message)
     if found < expected:  # some may have been removed on purpose
         warnings.warn(message, stacklevel=1)
+
+
+def require_severity(domain: Path, severity: int) -> None:
+    if (domain.parent / NOTE).exists() and (made := _read(domain.parent)["severity"]) != severity:
+        raise UserError(f"{domain} was corrupted at severity {made}, and the stream is at {severity}.")

@@ -49,7 +49,7 @@ def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
         warm_up, timed = _warm_up_and_timed(inputs, steps)
         loop.adapt(warm_up, Checkpoint(Path()), "")
         checkpoint, start = Checkpoint(Path()), time.perf_counter()
-        loop.adapt(timed, checkpoint, "").columns()
+        loop.adapt(timed, checkpoint, "")
         outside = 1 - checkpoint.seconds / (time.perf_counter() - start)
     return Measurement(
         len(timed) / checkpoint.seconds, checkpoint.peak_memory_mb, outside, device.describe(inputs.device)

@@ -115,6 +115,7 @@ class Adapted(nn.Module):
     @torch.no_grad()
     def health(self) -> dict[str, Any]:
         """Signs of trouble over the last 1,024 predictions, without labels. docs/health.md explains them."""
+        self.monitor.top_up(self.last_images)
         self.monitor.compare_with(self._source_logits)
         self._warn_of_new_troubles()
         return self.monitor.signs()

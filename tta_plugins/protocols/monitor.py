@@ -16,6 +16,7 @@ from tta_plugins.protocols import signs, verdict
 Unadapted = Callable[[Tensor], Tensor]  # images -> logits, (members, batch, classes)
 Rows = np.ndarray | slice
 SOURCE_EVERY = 12  # the unadapted members see one image in this many, which keeps their cost under a tenth
+WANTED_SAMPLES = 128
 _CHANGED, _CONFIDENCE, _PREDICTED, _MEMBERS = range(4)  # the columns of a row; each member has one
 _ADAPTED, _SOURCE = range(2)
 
@@ -60,6 +61,17 @@ class Monitor(nn.Module):
         self.answers[places, _ADAPTED] = self._answers(logits * self.classes) if self.logits_are_shrunk else answers
         drawn = sampled(first, self.seen, self.source_every)
         self.waiting += [(number, images[number - first].detach().clone()) for number in drawn]
+
+    def top_up(self, last_batches: list[Tensor]) -> None:
+        """Add to the sample from the stream's last images, since a short stream gives too few for a verdict."""
+        images = [image for batch in last_batches for image in batch]
+        drawn = {number for number, _ in self.waiting}
+        known = ~self.answers[:, :, 0].isnan()
+        lacking = WANTED_SAMPLES - int(known[:, _SOURCE].sum()) - len(drawn)
+        numbers = range(self.seen - min(len(images), self.span), self.seen)
+        unseen = [n for n in numbers if n not in drawn and known[n % self.span].tolist() == [True, False]]
+        chosen = random.Random(self.seen).sample(unseen, max(0, min(lacking, len(unseen))))
+        self.waiting += [(number, images[number - self.seen]) for number in chosen]
 
     def compare_with(self, unadapted: Unadapted, least: int = 2) -> None:
         """Once `least` images wait. Some models fail on a lone one."""

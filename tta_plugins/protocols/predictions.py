@@ -9,20 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from tta_plugins.catalogue import RULES
+from tta_plugins.catalogue import RULES, UNLABELLED
 from tta_plugins.errors import UserError, first_line
+from tta_plugins.protocols.scores import CONFIDENCE_STEPS
 
 Columns = dict[str, np.ndarray]
 
 STORED = ("domain", "index", "label", "members", *RULES)
-"""In stream order. `domain` is a position in the record's list; `members` is (samples, members); no label is -1."""
+"""In stream order. `domain` is a position in the record's list; `members` is (samples, members); no label is -1,
+and an unknown class -2."""
 
 OF_SOURCE = {f"source_{name}": name for name in ("members", *RULES)}
 """An offline run adds the predictions of the unadapted members."""
 
 
+OPTIONAL = {"confidence": np.uint16, "energy": np.float32, "skipped": np.uint8}
+"""Older runs lack the first. The second is for streams with unknown classes, and the third for timed ones."""
+
+
 def stored(columns: Columns) -> Columns:
-    return {name: columns[name] for name in (*STORED, *OF_SOURCE) if name in columns}
+    """As `predictions.npz` holds them."""
+    kept = {name: columns[name] for name in (*STORED, *OF_SOURCE, *OPTIONAL) if name in columns}
+    if "confidence" in kept and kept["confidence"].dtype.kind == "f":
+        kept["confidence"] = np.nan_to_num(np.ceil(kept["confidence"].astype(float).clip(1e-9, 1) * CONFIDENCE_STEPS))
+    return {name: values.astype(OPTIONAL.get(name, np.int32)) for name, values in kept.items()}
 
 
 def join(parts: Sequence[Columns]) -> Columns:
@@ -34,11 +44,13 @@ def select(columns: Columns, rows: np.ndarray) -> Columns:
 
 
 def errors(columns: Columns, combine: str) -> dict[str, Any]:
-    """In percent; None for images without labels."""
-    labels = columns["label"]
+    """In percent, of the images of known classes. None for images without labels."""
+    labels, known = columns["label"], columns["label"] >= 0
 
     def error(predicted: np.ndarray) -> float | None:
-        return None if (labels < 0).any() else 100 * int((predicted != labels).sum()) / len(labels)
+        if (labels == UNLABELLED).any() or not known.any():
+            return None
+        return 100 * int((predicted != labels)[known].sum()) / int(known.sum())
 
     return {
         "samples": len(labels),
@@ -71,7 +83,8 @@ def mean_error(values: Sequence[float | None]) -> float | None:
 
 def to_bytes(columns: Columns) -> bytes:
     smallest: dict[str, Any] = {
-        name: values.astype(np.min_scalar_type(-int(values.max()) - 2)) for name, values in stored(columns).items()
+        name: values if name in OPTIONAL else values.astype(np.min_scalar_type(-max(int(values.max()), 0) - 2))
+        for name, values in stored(columns).items()
     }
     buffer = io.BytesIO()
     np.savez_compressed(buffer, **smallest)
@@ -86,6 +99,7 @@ def from_bytes(content: bytes, most_bytes: int) -> Columns:
                 raise ValueError(f"it unpacks to more than {most_bytes:,} bytes")
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             columns = {name: arrays[name] for name in (*STORED, *(OF_SOURCE if "source_members" in arrays else ()))}
+            columns |= {name: arrays[name] for name in OPTIONAL if name in arrays}
     except (
         ValueError,
         KeyError,
@@ -98,9 +112,8 @@ def from_bytes(content: bytes, most_bytes: int) -> Columns:
     ) as error:
         raise UserError(f"the predictions cannot be read: {first_line(error)}") from error
     for name, values in columns.items():
-        well_formed = (
-            isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.ndim == 1 + name.endswith("members")
-        )
+        is_array = isinstance(values, np.ndarray) and values.ndim == 1 + name.endswith("members")
+        well_formed = is_array and (values.dtype == OPTIONAL[name] if name in OPTIONAL else values.dtype.kind in "iu")
         if not well_formed or len(values) != len(columns["domain"]):
             raise UserError(f"the predictions' column '{name}' has the wrong type or shape")
     return columns

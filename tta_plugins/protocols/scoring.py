@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_plugins.catalogue import RULES, UNLABELLED
+from tta_plugins.catalogue import RULES, UNKNOWN, UNLABELLED
 from tta_plugins.methods.parts import class_mix, losses, voting
-from tta_plugins.protocols.predictions import Columns, errors, member_diagnostics
+from tta_plugins.protocols.predictions import Columns, errors, member_diagnostics, stored
+from tta_plugins.protocols.scores import scores_of
 
 _CHUNK = 200  # samples scored at once, so that a batch of one is not dominated by its scoring
-_CALIBRATION_BINS = 15
 
 
 def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
@@ -30,6 +30,7 @@ def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
         "loss": -output.log_softmax(1).gather(1, truth)[:, 0],
         "member_loss": -logits.log_softmax(2).mean(0).gather(1, truth)[:, 0],
         "confidence": output.softmax(1).gather(1, predicted[combine][:, None])[:, 0],
+        "energy": logits.mean(0).logsumexp(1),
     }
     return {name: values.numpy() for name, values in columns.items()}
 
@@ -59,7 +60,7 @@ class Scorer:
                     self._columns[name] = np.empty((len(self.labels), *values.shape[1:]), values.dtype)
                 self._columns[name][self._scored : self._scored + len(values)] = values
             self._scored += logits.shape[1]
-            labelled = part["label"] != UNLABELLED
+            labelled = part["label"] >= 0
             self._labelled += int(labelled.sum())
             self._wrong += int((part[self.combine] != part["label"])[labelled].sum())
             self._probability_totals = self._probability_totals + logits.softmax(2).mean(0).sum(0)
@@ -69,17 +70,12 @@ class Scorer:
 
     def columns(self) -> Columns:
         self._score()
-        return self._columns
+        has_unknowns = bool((self.labels == UNKNOWN).any())
+        return {name: values for name, values in self._columns.items() if name != "energy" or has_unknowns}
 
     def evenness(self) -> float:
         self._score()
         return float(class_mix.evenness(self._probability_totals / self._scored))
-
-
-def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
-    """The expected calibration error in percent, over 15 equal bins."""
-    bins = np.clip(np.ceil(confidence * _CALIBRATION_BINS).astype(int) - 1, 0, _CALIBRATION_BINS - 1)
-    return float(100 * np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
 
 
 def diagnose(columns: Columns, combine: str) -> dict[str, Any]:
@@ -91,14 +87,15 @@ def diagnose(columns: Columns, combine: str) -> dict[str, Any]:
         "member_entropy": float(columns["entropy"].mean()),
         "teacher_share": (100 * teachers / max(teachers.sum(), 1)).tolist(),
     }
-    if (columns["label"] != UNLABELLED).all():
+    if (known := columns["label"] >= 0).any() and (columns["label"] != UNLABELLED).all():
         found |= {
-            "cross_entropy": float(columns["loss"].mean()),
-            "member_cross_entropy": float(columns["member_loss"].mean()),
-            "calibration_error": calibration_error(columns["confidence"], columns[combine] == columns["label"]),
+            "cross_entropy": float(columns["loss"][known].mean()),
+            "member_cross_entropy": float(columns["member_loss"][known].mean()),
+            "calibration_error": scores_of(stored(columns), combine)["ece"],
         }
     return found | member_diagnostics(columns, combine)
 
 
 def summarise(columns: Columns, combine: str) -> dict[str, Any]:
-    return errors(columns, combine) | {"diagnostics": diagnose(columns, combine)}
+    scores = scores_of(stored(columns), combine)
+    return errors(columns, combine) | {"diagnostics": diagnose(columns, combine), "scores": scores}

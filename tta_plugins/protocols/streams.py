@@ -122,3 +122,10 @@ def stream_fingerprint(
     """Pins the exact samples and resets. `orders` holds, per stage, each sample's domain and its index there."""
     arrays = [array.astype(np.int64).tobytes() for order in orders for array in order]
     return fingerprint(data, [asdict(stage) for stage in stages], split, *arrays)
+
+
+def open_set_design(keys: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As a record states it. None for a stream of known classes alone."""
+    if not (keys.get("OPEN_SET.CLASSES") or keys.get("OPEN_SET.DATA_DIR")):
+        return None
+    return {"classes": sorted(map(str.lower, keys.get("OPEN_SET.CLASSES", []))), "share": keys["OPEN_SET.SHARE"]}

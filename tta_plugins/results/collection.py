@@ -7,8 +7,7 @@ from pathlib import Path
 from tta_plugins.errors import UserError
 from tta_plugins.results import record, submission
 from tta_plugins.results.comparison import Run, labelled
-
-PLANS = "sweeps"  # beside the run folders: a config for each run that a sweep has planned
+from tta_plugins.results.plans import PLANS, with_places
 
 
 def _is_submission(path: Path) -> bool:
@@ -45,4 +44,4 @@ def collect(root: Path, submissions: bool) -> tuple[list[Run], list[str]]:
             problems.append(f"Missing: {folder} {'is unfinished' if folder in started else 'has not started'}.")
     if not runs:
         raise UserError("\n".join([f"There are no finished runs in {root}.", *problems]))
-    return runs, problems
+    return with_places(runs), problems

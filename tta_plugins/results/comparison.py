@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tta_plugins.compat.records import scores_of_domain
 from tta_plugins.data.registry import facts_of
+from tta_plugins.protocols.scores import SCORES
 from tta_plugins.results import tuning
 from tta_plugins.results.record import Record
 
@@ -19,6 +21,9 @@ class Run:
     submission: str = ""  # who submitted it, if it comes from an archive
     track: str = ""
     unchecked: tuple[str, ...] = ()  # what verification could not derive
+    predictions: bytes = b""  # if it comes from an archive; else they lie in `origin`
+    place: tuple[int, ...] = ()  # in the grid of the sweep that planned it
+    grid_keys: tuple[str, ...] = ()
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Row:
     name: str
     runs: list[Run]
     combine: str
+    renamed: str = ""  # what a report calls its method
 
     @property
     def records(self) -> list[Record]:
@@ -69,6 +75,17 @@ class Row:
     def member_errors(self, field_name: str = "member_errors") -> np.ndarray:
         return np.mean([domain[field_name] for record in self.records for domain in labelled(record)], axis=0)
 
+    def scores(self, name: str) -> np.ndarray:
+        """One per run, averaged over its domains. Empty unless every run has it."""
+        score, found = SCORES[name], []
+        for record in self.records:
+            of_domains = [scores_of_domain(domain).get(name) for domain in labelled(record)]
+            whole = np.mean(of_domains) if of_domains and None not in of_domains else None  # type: ignore[arg-type]
+            found.append(score.of_record(record) if score.of_record else whole)
+        first = self.records[0]
+        under_another_rule = score.follows_rule and self.combine != first["combine"] and len(first["members"]) > 1
+        return np.array([] if None in found or under_another_rule else found)
+
     def mean_of(self, field_name: str) -> float:
         return float(np.mean([record[field_name] for record in self.records]))
 
@@ -105,6 +122,12 @@ class Comparison:
         return [name for name in dict.fromkeys([*listed, *present]) if name in present]
 
     @property
+    def shown_scores(self) -> list[str]:
+        """Those that its protocol is about."""
+        applying = [name for name in SCORES if any(len(row.scores(name)) for row in self.rows)]
+        return [name for name in applying if SCORES[name].always_shown]
+
+    @property
     def title(self) -> str:
         design = self.example["stream"]["design"]
         images = "all images" if design["images"] == -1 else f"{design['images']:,} images per domain"
@@ -115,6 +138,11 @@ class Comparison:
             parts.append(f"severity {' '.join(map(str, design['severities']))}")
         if design["rounds"] > 1:
             parts.append(f"{design['rounds']} rounds")
+        if limit := self.facts["time limit"]:
+            parts.append(f"stream speed {limit['speed']:g} by {limit['cost']}")
+        if unknown := self.facts["unknown classes"]:
+            share = f" at {unknown['share']:.0%}" if unknown["share"] else ""
+            parts.append(f"unknown {' and '.join(unknown['classes']) or 'classes'}{share}")
         return ", ".join([*parts, images, f"batch {self.facts['batch size']}"])
 
 

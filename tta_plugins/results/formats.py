@@ -10,7 +10,8 @@ from pathlib import Path
 
 import jinja2
 
-from tta_plugins.results import health, tables
+from tta_plugins.protocols.scores import SCORES
+from tta_plugins.results import ablations, health, tables
 from tta_plugins.results.comparison import Comparison
 from tta_plugins.results.grid import Grid, printable
 from tta_plugins.results.record import caveat
@@ -37,12 +38,13 @@ def markdown(grids: Sequence[Grid], problems: Sequence[str]) -> str:
 
 
 def tidy_csv(comparisons: Sequence[Comparison]) -> str:
-    """One line per table, row and corruption, and one for the row's mean, which holds the label-free signs."""
+    """One line per table, row and corruption, and one for the row's mean, which holds the signs and scores."""
     text = io.StringIO()
     writer = csv.writer(text)
     columns = "table conditions name method combine uses corruption error sd seeds seconds peak_memory_mb parameters"
     signs = health.AVERAGED
-    writer.writerow([*columns.split(), *signs, "tuned"])
+    keys = list(dict.fromkeys(key for each in ablations.ablations(comparisons) for key in each.keys))
+    writer.writerow([*columns.split(), *signs, "tuned", *SCORES, *keys])
     for number, comparison in enumerate(comparisons, 1):
         names, conditions = comparison.corruptions, f"{comparison.title}. {caveat(comparison.example)}".strip()
         for row in comparison.rows:
@@ -51,14 +53,18 @@ def tidy_csv(comparisons: Sequence[Comparison]) -> str:
             measured = health.means([domain for record in row.records for domain in record["domains"]])
             overall = ["" if value is None else round(value, 4) for value in measured.values()]
             start, tuned = [number, *map(spreadsheet_text, words)], row.tuning_note()
+            scores = [round(found.mean(), 4) if len(found := row.scores(name)) else "" for name in SCORES]
+            values = [ablations.settings(row).get(key, "") for key in keys]
+            values = [spreadsheet_text(value) if isinstance(value, str) else value for value in values]
             if not comparison.has_labels:
-                writer.writerow([*start, "mean", "", "", len(row.runs), *cost, *overall, tuned])
+                writer.writerow([*start, "mean", "", "", len(row.runs), *cost, *overall, tuned, *scores, *values])
                 continue
             for name, errors in zip([*names, "mean"], [*row.by_corruption(names).T, row.mean_errors()], strict=True):
                 sd = round(errors.std(ddof=1), 4) if len(errors) > 1 else ""
                 figures = [round(errors.mean(), 4), sd, len(errors), *cost]
-                shown = overall if name == "mean" else [""] * len(signs)
-                writer.writerow([*start, spreadsheet_text(name), *figures, *shown, tuned])
+                blank = [*[""] * len(signs), tuned, *[""] * len(SCORES)]
+                shown = [*overall, tuned, *scores] if name == "mean" else blank
+                writer.writerow([*start, spreadsheet_text(name), *figures, *shown, *values])
     return text.getvalue()
 
 

@@ -9,6 +9,12 @@ from tta_plugins.results.comparison import Comparison, Row, Run, labelled
 from tta_plugins.results.record import Record, title
 
 
+def _time_limit(record: Record) -> dict[str, Any] | None:
+    """Measured time differs from one device to the next."""
+    limit = record.get("time_limit")
+    return limit | {"device": record["device"]} if limit and limit["cost"] == "time" else limit
+
+
 def _shared_facts(record: Record) -> dict[str, Any]:
     design = dict(record["stream"]["design"])
     visited = sorted((domain["name"], domain["severity"], domain["samples"]) for domain in labelled(record))
@@ -19,6 +25,8 @@ def _shared_facts(record: Record) -> dict[str, Any]:
         "weights": [member["weights_hash"] for member in record["members"]],
         "image count": sorted({samples for _, _, samples in visited}),
         "batch size": record["batch_size"],
+        "time limit": _time_limit(record),
+        "unknown classes": design.get("open_set"),
         "stream": [design | {"images": None}, [entry[:2] for entry in visited]],
     }
 

@@ -1,9 +1,12 @@
 """Methods and corruptions as papers print them."""
 
+import re
 import zlib
+from collections.abc import Sequence
 
 from tta_plugins.built_in import TITLES
-from tta_plugins.results.comparison import Row
+from tta_plugins.errors import UserError, unknown
+from tta_plugins.results.comparison import Comparison, Row
 
 _COLOURS = """
     #555555 #0072b2 #e69f00 #d62728 #9467bd #009e73 #8c564b #56b4e9 #bcbd22 #e377c2 #17becf #393b79 #ce6dbd #637939
@@ -18,10 +21,43 @@ _SHORT = {
 }  # fmt: skip
 
 
-def proper_name(row: Row) -> str:
+def method_name(row: Row) -> str:
     """A name of the user's own is kept as it is."""
     name: str = row.records[0]["name"]
-    return TITLES.get(name, name) + row.name.removeprefix(name)
+    return row.renamed or TITLES.get(name, name)
+
+
+def proper_name(row: Row) -> str:
+    """With what tells it from its namesakes, by the last word of each key where that is enough."""
+    details = row.name.removeprefix(row.renamed or row.records[0]["name"])
+    keys = re.findall(r"\b[A-Z][A-Z_]*\.([A-Z][A-Z_0-9]*) ", details)
+    if len(set(keys)) == len(keys):
+        details = re.sub(r"\b[A-Z][A-Z_]*\.(?=[A-Z][A-Z_0-9]* )", "", details)
+    return method_name(row) + details
+
+
+def rename(comparisons: Sequence[Comparison], typed: Sequence[str]) -> None:
+    """Each of `typed` is OLD=NEW, where OLD names a method or a single row."""
+    rows = [row for comparison in comparisons for row in comparison.rows]
+    for old, _, new in (map(str.strip, text.partition("=")) for text in typed):
+        if not new:
+            raise UserError(f"--rename takes OLD=NEW, and '{old}' has no new name.")
+        named = [row for row in rows if old.lower() in answers_to(row)]
+        if not named:
+            raise unknown("row", old, [row.name for row in rows])
+        for row in named:
+            base = row.renamed or row.records[0]["name"]
+            whole_method = old.lower() in (base.lower(), method_name(row).lower())
+            row.name, row.renamed = new + (row.name.removeprefix(base) if whole_method else ""), new
+    for comparison in comparisons:
+        if len({proper_name(row) for row in comparison.rows}) < len(comparison.rows) and typed:
+            raise UserError("After --rename, two rows of one table would have the same name.")
+
+
+def answers_to(row: Row) -> set[str]:
+    base = row.renamed or row.records[0]["name"]
+    spellings = (row.records[0]["name"], method_name(row), proper_name(row), method_name(row) + row.name[len(base) :])
+    return {name.lower() for name in (row.name, *spellings)}
 
 
 def colour_of(row: Row) -> str:

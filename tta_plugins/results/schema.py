@@ -37,6 +37,7 @@ class Domain(Struct, kw_only=True):
     member_errors: NonEmpty[float | None]
     diagnostics: dict[str, Any]
     health: Health | UnsetType = UNSET
+    scores: dict[str, float] | UnsetType = UNSET
 
 
 class Diagnostics(Struct):
@@ -77,12 +78,23 @@ class Member(Struct):
     parameters: int
 
 
+class OpenSet(Struct):
+    classes: list[str]
+    share: float
+
+
+class TimeLimit(Struct):
+    speed: float
+    cost: str
+
+
 class Design(Struct):
     corruptions: NonEmpty[str]
     severities: NonEmpty[int]
     images: int
     rounds: int
     data: str
+    open_set: OpenSet | UnsetType = UNSET
 
 
 class Stream(Struct):
@@ -135,3 +147,4 @@ class Record(Struct):
     inputs: dict[str, Any] | UnsetType = UNSET
     passes: Passes | UnsetType = UNSET
     tuning: Tuning | UnsetType = UNSET
+    time_limit: TimeLimit | UnsetType = UNSET

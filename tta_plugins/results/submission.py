@@ -10,12 +10,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from tta_plugins.compat.records import upgraded_entry
+from tta_plugins.compat.records import table_by_entry, upgraded_entry
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.results import record, tracks
 from tta_plugins.results.audit import run as audit
 from tta_plugins.results.comparison import Row, Run, labelled
-from tta_plugins.results.formats import markdown_text
+from tta_plugins.results.formats import markdown_table, markdown_text
+from tta_plugins.results.grid import Grid
 from tta_plugins.results.grouping import compare
 from tta_plugins.utils.files import replacing
 
@@ -47,13 +48,15 @@ def _figures(row: Row) -> dict[str, Any]:
 
 
 def _table(entries: Sequence[dict[str, Any]]) -> bytes:
-    blocks = []
+    rows = []
     for entry in entries:
-        blocks += [f"#### {entry['track']}", entry["row"]]
-        blocks += [markdown_text(entry[name]) for name in ("note", "tuning") if entry.get(name)]
-        if entry["departures"]:
-            blocks.append(f"Departs from the track. {markdown_text('; '.join(entry['departures']))}.")
-    return ("\n\n".join(blocks) + "\n").encode()
+        departs = [f"Departs from the track. {'; '.join(entry['departures'])}."] if entry["departures"] else []
+        notes = " ".join(filter(None, [entry.get("note"), entry.get("tuning"), *departs]))
+        error = entry["row"].rpartition("| ")[2].removesuffix(" |").replace("&plusmn;", " ± ")
+        members = " + ".join(member["name"] for member in entry["members"])
+        rows.append([entry["name"], members, entry["track"], error, str(len(entry["seeds"])), notes])
+    header = ["Method", "Architecture", "Track", "Error (%)", "Seeds", "Notes"]
+    return f"{markdown_table(Grid('', header, rows))}\n".encode()
 
 
 def _checked_run(contents: dict[str, bytes], folder: str, data_dir: Path | None) -> Run:
@@ -67,7 +70,7 @@ def _checked_run(contents: dict[str, bytes], folder: str, data_dir: Path | None)
         raise UserError(f"{error.args[0]} is missing") from error
     except UserError as error:
         raise UserError(f"{folder}: {error}") from error
-    return Run(found, folder, unchecked=tuple(unchecked))
+    return Run(found, folder, unchecked=tuple(unchecked), predictions=predicted)
 
 
 def pack(runs: Sequence[Run], path: Path, track: str | None, credits: dict[str, str]) -> list[dict[str, Any]]:
@@ -161,7 +164,7 @@ def verify(path: Path, data_dir: Path | None = None) -> tuple[dict[str, Any], li
             seeds = [replace(_checked_run(contents, name, data_dir), origin=f"{path}/{name}") for name in entry["runs"]]
             _checked_entry(entry, seeds)
             runs += [replace(run, submission=submitter, track=entry["track"]) for run in seeds]
-        if contents.get(TABLE) != _table(manifest["entries"]):
+        if contents.get(TABLE) not in (_table(entries := manifest["entries"]), table_by_entry(entries, markdown_text)):
             raise UserError(f"{TABLE} does not match the manifest")
     except UserError as error:
         raise UserError(f"{path} fails verification: {str(error).rstrip('.')}.") from error

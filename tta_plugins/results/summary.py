@@ -1,20 +1,22 @@
 """What a command prints when it closes."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from tta_plugins.catalogue import domain_title
 from tta_plugins.protocols.predictions import mean_error
+from tta_plugins.protocols.scores import SCORES
 from tta_plugins.results import health
 from tta_plugins.results.grid import Grid, printable
 from tta_plugins.results.record import Record, caveat
 from tta_plugins.results.record import title as record_title
 
 
-def _figures(domain: dict[str, Any]) -> list[float | None]:
+def _figures(scores: list[str], domain: dict[str, Any]) -> list[float | None]:
     offline = [domain["source_error"], domain["best_epoch"]["error"]] if "source_error" in domain else []
     clean = [domain["clean_error"]] if "clean_error" in domain else []
-    return [domain["error"], *offline, *clean, *domain["member_errors"]]
+    return [domain["error"], *offline, *clean, *map(domain.get("scores", {}).get, scores), *domain["member_errors"]]
 
 
 def closing_table(record: Record) -> Grid:
@@ -25,12 +27,15 @@ def closing_table(record: Record) -> Grid:
         notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
     if "clean_error" in domains[0]:
         header.append("clean after")
+    scores = [name for name, score in SCORES.items() if score.always_shown and name in domains[0].get("scores", {})]
+    figures = partial(_figures, scores)
+    header += [SCORES[name].heading for name in scores]
     header += [member["name"] for member in record["members"]]
 
     def mean_row(title: str, chosen: list[dict[str, Any]]) -> tuple[str, list[float | None]]:
-        return title, [mean_error(column) for column in zip(*map(_figures, chosen), strict=True)]
+        return title, [mean_error(column) for column in zip(*map(figures, chosen), strict=True)]
 
-    rows = [(domain_title(domain["name"], domain["severity"]), _figures(domain)) for domain in domains]
+    rows = [(domain_title(domain["name"], domain["severity"]), figures(domain)) for domain in domains]
     rounds = record["stream"]["design"]["rounds"]
     if rounds > 1:
         rows = [mean_row(f"round {n}", [d for d in domains if d["round"] == n]) for n in range(1, rounds + 1)]

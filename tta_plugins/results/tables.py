@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tta_plugins.protocols.scores import SCORES
 from tta_plugins.results import health, statistics, tracks
 from tta_plugins.results.comparison import Comparison, Row
 from tta_plugins.results.grid import Grid
@@ -15,6 +16,10 @@ from tta_plugins.results.record import caveat
 def spread(values: np.ndarray) -> str:
     """The sample standard deviation, which one seed does not have."""
     return f"{values.std(ddof=1):.2f}" if len(values) > 1 else "-"
+
+
+def score_cell(row: Row, name: str) -> str:
+    return f"{values.mean():.2f}" if len(values := row.scores(name)) else "–"
 
 
 def privileges(row: Row) -> str:
@@ -76,13 +81,16 @@ def by_corruption(comparison: Comparison) -> Grid:
         errors, overall = row.by_corruption(names).mean(0), row.mean_errors()
         means.append([*errors, overall.mean()])
         cost = [f"{row.mean_of('seconds'):.0f}", f"{row.mean_of('peak_memory_mb'):.0f}", f"{parameters(row):,}"]
-        summary = [f"{overall.mean():.2f}", spread(overall), str(len(overall)), row.combine, *cost, privileges(row)]
+        scores = [score_cell(row, name) for name in comparison.shown_scores]
+        summary = [f"{overall.mean():.2f}", spread(overall), *scores, str(len(overall)), row.combine, *cost]
+        summary.append(privileges(row))
         cells.append([row.name, *(f"{error:.1f}" for error in errors), *summary])
     header = [
         "method",
         *_short(names),
         "mean",
         "sd",
+        *(SCORES[name].heading for name in comparison.shown_scores),
         "seeds",
         "combine",
         "time (s)",
@@ -103,6 +111,14 @@ def by_member(comparison: Comparison) -> Grid:
         cells.append([row.name, *(f"{value:.2f}" for value in values), *summary, trained, privileges(row)])
     header = ["method", "ensemble", *comparison.facts["members"], "sd", "seeds", "time (s)", "trained", "uses"]
     return Grid("Mean error in %, of the ensemble and of each member", header, cells, [], _lowest(errors))
+
+
+def by_score(comparison: Comparison, names: Sequence[str]) -> Grid:
+    cells = [
+        [row.name, f"{row.mean_errors().mean():.2f}", *(score_cell(row, name) for name in names)]
+        for row in comparison.rows
+    ]
+    return Grid("Further scores", ["method", "error", *(SCORES[name].heading for name in names)], cells)
 
 
 def by_health(comparison: Comparison) -> Grid:
@@ -160,7 +176,7 @@ def offline_gains(comparison: Comparison) -> Grid:
 
 def find_baseline(comparison: Comparison, name: str) -> Row | None:
     exact = [row for row in comparison.rows if row.name.lower() == name.lower()]
-    loose = [row for row in comparison.rows if row.records[0]["name"].lower() == name.lower()]
+    loose = [row for row in comparison.rows if name.lower() in (row.records[0]["name"].lower(), row.renamed.lower())]
     return next(iter(exact or loose), None)
 
 

@@ -34,6 +34,8 @@ def _track(dataset: type[Dataset], setting: str) -> dict[str, Any]:
         "official images": True,
         "target labels used": 0,
         "tuned on the test stream": False,
+        "stream speed": 0,
+        "unknown classes": False,
     }
 
 
@@ -79,6 +81,8 @@ def _as_run(record: Record) -> dict[str, Any]:
         "official images": record["stream"]["official_data"],
         "target labels used": record["labels_used"],
         "tuned on the test stream": record.get("tuning", {}).get("on_test_data", False),
+        "stream speed": record.get("time_limit", {}).get("speed", 0),
+        "unknown classes": "open_set" in design,
     }
 
 

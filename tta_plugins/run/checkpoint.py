@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -31,6 +30,7 @@ _TOTALS = (
     "backpropagated",
     "peak_memory_mb",
     "warnings",
+    "busy_for",
     "epochs",
     "kept_state",
 )
@@ -60,6 +60,7 @@ class Checkpoint:
     backpropagated: int = 0  # those of them with a gradient
     peak_memory_mb: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    busy_for: int = 0  # batches, under a time limit
     epochs: list[dict[str, Any]] = field(default_factory=list)  # of the offline stage under way
     kept_state: dict[str, Any] = field(default_factory=dict)  # the weights that it would hand back
 
@@ -77,10 +78,8 @@ class Checkpoint:
             | extras
             for number, (name, severity) in enumerate(stage.domains)
         ]
-        stored = {
-            name: torch.from_numpy(values.astype(np.int32)) for name, values in predictions.stored(placed).items()
-        }
-        stored["confidence"] = torch.from_numpy(columns["confidence"])  # for predictions.csv
+        kept = predictions.stored(placed) | {"confidence": columns["confidence"]}  # exact, for predictions.csv
+        stored = {name: torch.from_numpy(values) for name, values in kept.items()}
         self.stages.append({"domains": domains, "predicted": stored})
         self.domains += domains
         self.epochs, self.kept_state = [], {}

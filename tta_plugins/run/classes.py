@@ -36,10 +36,11 @@ def with_unused_classes(names: Sequence[str], members: Sequence[Member]) -> list
 
 def match_by_name(names: Sequence[str], member: Member) -> list[str]:
     """Put the member's outputs in the order of the data's classes, where both have names. Returns lines for the log."""
-    if member.class_mask is not None or len(names) != len(member.class_names):
+    present = range(len(member.class_names)) if member.class_mask is None else member.class_mask.tolist()
+    if len(names) != len(present):
         return []
     places = _places(names, member)
-    moved = [name for number, name in enumerate(names) if places[number] not in (number, None)]
+    moved = [name for name, place, now in zip(names, places, present, strict=True) if place not in (now, None)]
     if moved and _all_named(places):
         member.set_class_mask([place for place in places if place is not None])
         member.marks.append(f"order {places}")

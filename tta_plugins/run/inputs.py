@@ -45,7 +45,9 @@ class Inputs:
         self._open(request)
         self.members = [self._load(spec) for spec in self.specs]
         counts = self._try_members()
-        if len(wider := self._wider_class_names()) in counts:
+        wider = self._wider_class_names()
+        self.widened_classes = wider if len(wider) in counts else []
+        if self.widened_classes:
             self._open(replace(request, class_names=wider))
             # A zero-shot member has only the classes that it was told of.
             self.members = [
@@ -60,7 +62,7 @@ class Inputs:
 
     def _wider_class_names(self) -> list[str]:
         """A folder may hold only some of the classes that the members know."""
-        if not isinstance(self.dataset, Folder) or self.cfg.CORRUPTION.CLASSES:
+        if not issubclass(self.config.dataset, Folder) or self.cfg.CORRUPTION.CLASSES or self.cfg.OPEN_SET.CLASSES:
             return []
         return self.dataset.wider_class_names or classes.with_unused_classes(self.dataset.class_names, self.members)
 
@@ -71,7 +73,7 @@ class Inputs:
         return [line for member in named for line in classes.match_by_name(self.dataset.class_names, member)]
 
     def _open(self, request: Request) -> None:
-        self.dataset = self.config.dataset(request)
+        self.dataset = plan.dataset_of(self.config, request)
         self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
         for stage in self.stages:
             self._check(self.samples(stage.domains))
@@ -109,13 +111,15 @@ class Inputs:
 
     def _load(self, spec: MemberSpec) -> Member:
         weights_dir = user_path(self.cfg.MODEL.WEIGHTS_DIR) if self.cfg.MODEL.WEIGHTS_DIR else None
-        count = 0 if self.dataset.class_mask else self.dataset.classes
+        whole = getattr(self.dataset, "whole", self.dataset)  # with any held-out classes
+        count = 0 if whole.class_mask else self.dataset.classes
         keys, cache = self.config.values, user_path(self.cfg.CKPT_DIR)
         names, prompts = lambda: names_of(keys, self.dataset.class_names), lambda: prompts_of(keys)
         needs = Needs(count, cache, weights_dir, names, prompts, self.device)
-        if spec.checkpoint and (wider := self.dataset.wider_class_names):
-            with suppress(UserError):  # its head may as well have only the data's classes
-                return load_member(spec, replace(needs, classes=len(wider))).to(self.device)
+        wider = len(self.dataset.wider_class_names) if spec.checkpoint else 0
+        if larger := wider or (whole.classes if whole.classes > count > 0 else 0):
+            with suppress(UserError):  # its head may as well have only the stream's classes
+                return load_member(spec, replace(needs, classes=larger)).to(self.device)
         return load_member(spec, needs).to(self.device)
 
     def _mask(self, member: Member, outputs: int) -> int:
@@ -124,6 +128,9 @@ class Inputs:
         if not mask or outputs <= max(mask) or self.dataset.masked_from not in (0, outputs):
             return outputs
         member.set_class_mask(mask)
+        if self.cfg.OPEN_SET.CLASSES:
+            message = "has the held-out classes. Their outputs are dropped, but its features were trained on them."
+            warnings.warn(f"{member.name} {message}", stacklevel=1)
         return len(mask)
 
     def _try_members(self) -> list[int]:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -20,7 +21,9 @@ from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.copying import copy_of
 from tta_plugins.models.member import Member
 from tta_plugins.protocols.monitor import SOURCE_EVERY, Monitor
+from tta_plugins.protocols.predictions import Columns
 from tta_plugins.protocols.scoring import Scorer
+from tta_plugins.protocols.time_limit import batches_missed
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
@@ -103,25 +106,43 @@ class OnlineLoop:
                 if kind == "collapsed" or domain["error"] is None:  # labels tell the rest better
                     warnings.warn(f"{domain_title(domain['name'], domain['severity'])}: {message}", stacklevel=1)
 
-    def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Scorer:
+    def _cost(self, images: Tensor, seconds: float, passes: int) -> float:
+        """Of a step, in plain passes of the unadapted members."""
+        if self.cfg.TEST.STREAM_COST == "passes":
+            return passes / (len(images) * len(self.inputs.members))
+        start = time.perf_counter()
+        self.unadapted.predict(images)
+        return seconds / (time.perf_counter() - start)
+
+    def _answer(self, images: Tensor, checkpoint: Checkpoint) -> Tensor:
+        self.counter.images.zero_()
+        start = time.perf_counter()
+        # Both check their logits, so the device has finished when they return.
+        logits = self.schedule.plain_pass(images) if checkpoint.busy_for else self.schedule(images)
+        seconds, (forwarded, backpropagated) = time.perf_counter() - start, self.counter.images.tolist()
+        checkpoint.seconds += seconds
+        checkpoint.forwarded += forwarded
+        checkpoint.backpropagated += backpropagated
+        checkpoint.streamed += len(images)
+        if checkpoint.busy_for:
+            checkpoint.busy_for -= 1
+        elif speed := self.cfg.TEST.STREAM_SPEED:
+            checkpoint.busy_for = batches_missed(self._cost(images, seconds, forwarded + backpropagated), speed)
+        return logits
+
+    def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Columns:
         """The one online loop. The method gets the images; the labels go to the scorer."""
-        scorer = Scorer(samples.labels, self.combine)
+        scorer, skipped = Scorer(samples.labels, self.combine), []
         for images in self._batches(samples, self.cfg.TEST.BATCH_SIZE):
-            self.counter.images.zero_()
-            start = time.perf_counter()
-            logits = self.schedule(images)  # it checks its logits, so the device has finished when it returns
-            checkpoint.seconds += time.perf_counter() - start
-            forwarded, backpropagated = self.counter.images.tolist()
-            checkpoint.forwarded += forwarded
-            checkpoint.backpropagated += backpropagated
-            checkpoint.streamed += len(images)
+            skipped += [checkpoint.busy_for > 0] * len(images)
+            logits = self._answer(images, checkpoint)
             scorer.add(logits)
             self._watch(monitor, images, logits)
             if self.bar is not None:
                 self.bar.set_description_str(f"{title} {scorer.running_error()}", refresh=False)
                 self.bar.update(len(images))
         checkpoint.peak_memory_mb = max(checkpoint.peak_memory_mb, device.peak_memory_mb(self.inputs.device))
-        return scorer
+        return scorer.columns() | ({"skipped": np.array(skipped)} if self.cfg.TEST.STREAM_SPEED else {})
 
     def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
         """Score without learning: the members as they are now, or as they were at the start."""

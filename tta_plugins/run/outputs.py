@@ -106,6 +106,10 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         **described,
         "domains": checkpoint.domains,
     }
+    if inputs.widened_classes:
+        content["classes"] = inputs.widened_classes
+    if cfg.TEST.STREAM_SPEED:
+        content["time_limit"] = {"speed": cfg.TEST.STREAM_SPEED, "cost": cfg.TEST.STREAM_COST}
     if tuned := tuning.of_keys(inputs.config.values):
         content["tuning"] = tuned
     write_json(folder / record.RESULTS, content | {"seal": record.seal(content)})  # last, as it marks the run finished

@@ -1,12 +1,15 @@
 """A config as the plain values that data sets and protocols take, and its protocol in words. Nothing is loaded."""
 
+from dataclasses import replace
+
 from yacs.config import CfgNode
 
 from tta_plugins.built_in import run_name
 from tta_plugins.catalogue import domain_title
 from tta_plugins.config.loading import Config
-from tta_plugins.data.dataset import Request
+from tta_plugins.data.dataset import Dataset, Request
 from tta_plugins.data.images import CENTRE_CROP, Framing
+from tta_plugins.data.open_set import OpenSet
 from tta_plugins.protocols import streams
 from tta_plugins.run import naming
 from tta_plugins.utils.files import user_path
@@ -32,6 +35,16 @@ def request_of(config: Config, members_side: int = 0, framing: Framing = CENTRE_
     )
 
 
+def dataset_of(config: Config, request: Request | None = None) -> Dataset:
+    request, keys = request or request_of(config), config.cfg.OPEN_SET
+    if not (keys.CLASSES or keys.DATA_DIR):
+        return config.dataset(request)
+    if request.class_names:  # a user lists the members' classes, and may leave the unknown ones out
+        request = replace(request, class_names=list(dict.fromkeys([*request.class_names, *keys.CLASSES])))
+    folder = user_path(keys.DATA_DIR) if keys.DATA_DIR else None
+    return OpenSet(config.dataset(request), keys.CLASSES, folder, keys.SHARE)
+
+
 def describe(cfg: CfgNode) -> str:
     """The protocol in force, in words. The same file means different protocols to different peers."""
     if cfg.SETTING == "offline":
@@ -55,6 +68,10 @@ def describe(cfg: CfgNode) -> str:
     parts.append("all images" if count == -1 else f"{count} images per domain ({cfg.CORRUPTION.SUBSET})")
     if cfg.CORRUPTION.OFFSET:
         parts[-1] += f", skipping the first {cfg.CORRUPTION.OFFSET}"
+    if speed := cfg.TEST.STREAM_SPEED:
+        parts.append(f"a time limit at speed {speed:g}, by {cfg.TEST.STREAM_COST}")
+    if unknown := ", ".join(cfg.OPEN_SET.CLASSES) or cfg.OPEN_SET.DATA_DIR:
+        parts.append(f"unknown classes from {unknown}")
     return f"Protocol: {cfg.SETTING}; {'; '.join(parts)}; batch {cfg.TEST.BATCH_SIZE}."
 
 

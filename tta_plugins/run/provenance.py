@@ -62,13 +62,14 @@ def _describe_stream(inputs: Inputs, signatures: dict[Domain, list[bytes]]) -> d
     """`fingerprint` pins the exact samples and resets; runs that share a `design` differ by seed alone."""
     split = list(inputs.cfg.OFFLINE.SPLIT) if inputs.stream.setting == "offline" else None
     data = fingerprint(*chain(*signatures.values()))
+    open_set = {"open_set": found} if (found := streams.open_set_design(inputs.config.values)) else {}
     samples = [inputs.samples(stage.domains) for stage in inputs.stages]
     return {
         "fingerprint": streams.stream_fingerprint(
             data, inputs.stages, split, [(s.domains, s.indices) for s in samples]
         ),
         "official_data": inputs.dataset.official,
-        "design": {"corruptions": inputs.names, **inputs.stream.design(), "split": split, "data": data},
+        "design": {"corruptions": inputs.names, **inputs.stream.design(), "split": split, "data": data} | open_set,
     }
 
 

@@ -45,8 +45,9 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
     else:
         if stage.reset:
             loop.schedule.reset()
+            checkpoint.busy_for = 0
         monitor = loop.new_monitor(samples)
-        columns = loop.adapt(samples, checkpoint, stage.title, monitor).columns()
+        columns = loop.adapt(samples, checkpoint, stage.title, monitor)
         checkpoint.add_stage(stage, samples, columns, loop.combine, {})
         warn_of_permuted_labels(stage.title, columns[loop.combine], columns["label"])
         loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)

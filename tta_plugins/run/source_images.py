@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tta_plugins.catalogue import UNLABELLED
+from tta_plugins.catalogue import UNKNOWN, UNLABELLED
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import FileImages, Images
@@ -35,6 +35,7 @@ def in_stream(images: Images, dataset: Dataset, stream: Sequence[Samples]) -> np
             if isinstance(domain, FileImages):
                 names.update(_stems(domain, indices.tolist()))
             elif dataset.source_is_in_stream or domain is images:
+                indices = indices if domain.places_in_source is None else domain.places_in_source[indices]
                 held[indices[indices < len(images)]] = True
     if isinstance(images, FileImages):
         held |= [stem in names for stem in _stems(images, range(len(images)))]
@@ -47,7 +48,7 @@ def choose_source(dataset: Dataset, stream: Sequence[Samples], count: int, with_
     if with_labels and (images.labels == UNLABELLED).any():
         raise UserError("This method needs the clean images in class folders.")
     held = in_stream(images, dataset, stream)
-    allowed = np.flatnonzero(~held) if with_labels else np.arange(len(images))
+    allowed = np.flatnonzero((images.labels != UNKNOWN) & ~(held & with_labels))
     if max(count, 1) > len(allowed):
         apart = (
             " that the stream does not hold, as their labels would leak. Name others in CLEAN_DIR"

@@ -1,9 +1,10 @@
 """The tables that close a sweep."""
 
 from tta_plugins.errors import UserError
-from tta_plugins.results import record, tables
+from tta_plugins.results import ablations, record, tables
 from tta_plugins.results.comparison import Run
 from tta_plugins.results.grouping import compare
+from tta_plugins.results.plans import with_places
 from tta_plugins.sweep.planning import Job
 
 
@@ -20,6 +21,9 @@ def finished_runs(jobs: list[Job], failures: dict[str, str]) -> list[Run]:
 
 
 def print_tables(jobs: list[Job], failures: dict[str, str]) -> None:
-    for comparison in compare(finished_runs(jobs, failures)):
+    comparisons = compare(with_places(finished_runs(jobs, failures)))
+    for comparison in comparisons:
         grid = tables.by_corruption(comparison) if comparison.has_labels else tables.by_health(comparison)
         print(f"\n{grid.to_text()}")
+    for ablation in ablations.ablations(comparisons):
+        print(f"\n{ablations.table(ablation).to_text()}")

@@ -1,8 +1,9 @@
-"""A published setting as a sweep: `source` and `norm` first, then the rest, and the verdicts after each."""
+"""A published setting as a sweep: the methods that learn nothing first, then the rest, and the verdicts after each."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from tta_plugins.built_in import run_name
 from tta_plugins.config.finding import PACKAGED_CONFIGS
 from tta_plugins.config.reading import Layer
 from tta_plugins.data.registry import facts_of
@@ -10,7 +11,6 @@ from tta_plugins.errors import UserError, choose
 from tta_plugins.results.comparison import Row
 from tta_plugins.results.grid import Grid
 from tta_plugins.results.published import verdicts
-from tta_plugins.results.published.diagnosis import TOLERANCES
 from tta_plugins.results.published.settings import Setting, citations, literature
 from tta_plugins.results.record import Record, revision_label
 from tta_plugins.run.naming import hyperparameters
@@ -36,21 +36,21 @@ _FREE_KEYS = (
 )
 
 
-def _method(job: Job) -> str:
-    return job.config.values["MODEL.ADAPTATION"]
-
-
 @dataclass
 class Reproduction:
     name: str
     setting: Setting
     jobs: list[Job]
     changed_keys: dict[str, list[str]]  # by method
+    methods: dict[int, str]  # the name of each row, by the place of its config in the sweep
+
+    def method_of(self, job: Job) -> str:
+        return self.methods[job.place[0]]
 
     @property
     def first_jobs(self) -> list[Job]:
         """One seed of each method that learns nothing."""
-        return [next(job for job in self.jobs if _method(job) == method) for method in TOLERANCES]
+        return [next(job for job in self.jobs if self.method_of(job) == method) for method in self.setting.first]
 
 
 def _changed_keys(job: Job, standard: Job) -> list[str]:
@@ -65,13 +65,15 @@ def plan(typed: str, overrides: Layer, methods: list[str]) -> Reproduction:
     if "MODEL.ADAPTATION" in overrides:
         raise UserError("Choose methods with --methods, not MODEL.ADAPTATION.")
     file = str(PACKAGED_CONFIGS / f"sweeps/reproduce_{name}.yaml")
-    standard = {_method(job): job for job in plan_sweep(file, {})[0]}
-    wanted = {*TOLERANCES, *(choose("method", method, standard) for method in methods or standard)}
+    setting, standard = literature().settings[name], {job.place[0]: job for job in plan_sweep(file, {})[0]}
+    rows = {place: run_name(job.config.values) for place, job in standard.items()}
+    wanted = {*setting.first, *(choose("method", method, rows.values()) for method in methods or rows.values())}
     jobs, failures = plan_sweep(file, overrides)
-    running.raise_failures({title: why for title, why in failures.items() if Path(title.split()[0]).stem in wanted})
-    jobs = [job for job in jobs if _method(job) in wanted]
-    changed = {_method(job): _changed_keys(job, standard[_method(job)]) for job in jobs}
-    return Reproduction(name, literature().settings[name], jobs, changed)
+    files = {standard[place].config.values["MODEL.ADAPTATION"] for place, row in rows.items() if row in wanted}
+    running.raise_failures({title: why for title, why in failures.items() if Path(title.split()[0]).stem in files})
+    jobs = [job for job in jobs if rows[job.place[0]] in wanted]
+    changed = {rows[job.place[0]]: _changed_keys(job, standard[job.place[0]]) for job in jobs}
+    return Reproduction(name, setting, jobs, changed, rows)
 
 
 def describe(planned: Reproduction) -> None:
@@ -89,10 +91,11 @@ def describe(planned: Reproduction) -> None:
 
 def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> verdicts.Judged:
     rows: dict[str, Row] = {}
+    methods = {str(job.folder): planned.method_of(job) for job in jobs}
     for run in closing.finished_runs(jobs, failures):
-        method = run.record["method"]
+        method = methods[run.origin]
         rows.setdefault(method, Row(method, [], run.record["combine"])).runs.append(run)
-    revisions = {_method(job): job.config.revision for job in jobs}
+    revisions = {planned.method_of(job): job.config.revision for job in jobs}
     changed = {
         method: planned.changed_keys[method] + [doubt for r in row.records for doubt in _outdated(r, revisions[method])]
         for method, row in rows.items()

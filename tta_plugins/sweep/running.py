@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tta_plugins.errors import UserError
 from tta_plugins.sweep import finished
-from tta_plugins.sweep.planning import Job
+from tta_plugins.sweep.planning import Job, write_plans
 
 RunAll = Callable[[list[Job]], dict[str, str]]  # returns the failures by run
 
@@ -30,8 +30,7 @@ def complete(jobs: list[Job], run_all: RunAll, force: bool) -> tuple[list[Job], 
     stale = finished.stale(jobs)
     jobs = [job for job in jobs if job.folder.name not in stale]
     pending = _announce(jobs)
-    for job in jobs:
-        job.write_plan()
+    write_plans(jobs)
     return jobs, stale | (run_all(pending) if pending else {})
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.methods.base import EnsembleMethod
+from tta_plugins.methods.base import EnsembleMethod, stacked
 from tta_plugins.methods.parts.refusals import explaining_failure, require_answers
 from tta_plugins.methods.parts.sizes import in_one_size
 from tta_plugins.methods.wrappers.replay import Replay
@@ -48,6 +48,14 @@ class Schedule(nn.Module):
     def predict(self, images: Tensor) -> Tensor:
         with self._precision(images), explaining_failure(self.method.networks(), images):
             logits = self.method.predict(images)
+        require_answers(logits, self.method.networks(), images)
+        return logits
+
+    @torch.no_grad()
+    def plain_pass(self, images: Tensor) -> Tensor:
+        """Of the current weights, each network with its own rule for statistics, and nothing else of the method."""
+        with self._precision(images):
+            logits = stacked([network(images) for network in self.method.networks()])
         require_answers(logits, self.method.networks(), images)
         return logits
 

@@ -29,7 +29,19 @@ _ALWAYS_LISTED = (
     "MODEL.ADD_VIEWS",
 )
 _OPTIMIZER = tuple(f"OPTIM.{name}" for name in ("METHOD", "LR", "BETA", "MOMENTUM", "DAMPENING", "NESTEROV", "WD"))
-_SHARED_SECTIONS = ("MODEL", "CORRUPTION", "TEST", "SOURCE", "OPTIM", "OFFLINE", "CUDNN", "SPEED", "TUNED", "CLIP")
+_SHARED_SECTIONS = (
+    "MODEL",
+    "CORRUPTION",
+    "TEST",
+    "SOURCE",
+    "OPTIM",
+    "OFFLINE",
+    "CUDNN",
+    "SPEED",
+    "TUNED",
+    "CLIP",
+    "OPEN_SET",
+)
 _RETIRED = ("CLESP_PLUS.SWAP_VIEWS",)
 
 
@@ -96,6 +108,9 @@ def check_config(record: Record, keys: Keys) -> None:
             raise UserError(f"the config lacks {key}")
         require_equal(key, stated.get(key), keys.get(key))
     require_equal("the precision", record["precision"], "bfloat16" if keys["MIXED_PRECISION"] else "float32")
+    speed = keys.get("TEST.STREAM_SPEED")
+    limit = {"speed": speed, "cost": keys["TEST.STREAM_COST"]} if speed else None
+    require_equal("the time limit", record.get("time_limit"), limit)
     require_equal("the name", record["name"], run_name(keys))
     require_equal("the tuning", record.get("tuning"), tuning.of_keys(keys))
     _check_members(record, keys)

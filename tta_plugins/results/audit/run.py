@@ -12,6 +12,8 @@ from tta_plugins.compat.records import starts_unadapted
 from tta_plugins.errors import UserError
 from tta_plugins.protocols import predictions, signs
 from tta_plugins.protocols.predictions import Columns
+from tta_plugins.protocols.scores import SCORES, scores_of
+from tta_plugins.protocols.streams import open_set_design
 from tta_plugins.results.audit.config import Keys, check_config, read_keys, require_equal
 from tta_plugins.results.audit.cost import check_cost
 from tta_plugins.results.audit.labels import labels_of, local_dataset
@@ -22,7 +24,7 @@ from tta_plugins.results.record import Record
 MOST_PREDICTION_BYTES = 256 * 2**20
 MOST_CLASSES = 1_000_000
 CHECKED = (
-    "every error, against the predictions",
+    "every error and score, against the predictions",
     "the ensemble's predictions, against the members'",
     "the method, hyperparameters, members, corruptions, severities and image counts, against the config",
     "the order of the images, against the stream's fingerprint or seed",
@@ -53,6 +55,9 @@ def _check_domain(stated: dict[str, Any], columns: Columns, combine: str) -> Non
     if not len(columns["index"]) or len(np.unique(columns["index"])) != len(columns["index"]):
         raise UserError(f"{where}: the predictions hold no image, or one image twice")
     derived = predictions.errors(columns, combine) | {"diagnostics": predictions.member_diagnostics(columns, combine)}
+    if "scores" in stated:  # a score that a later release added is passed over
+        scores = scores_of(columns, combine)
+        derived["scores"] = {name: scores.get(name) for name in stated["scores"] if name in SCORES}
     if "health" in stated:
         derived["health"] = {"kappa": signs.kappa(columns["members"].astype(np.int64))}
     for name, value in derived.items():
@@ -107,7 +112,10 @@ def check_run(record: Record, config: bytes, predicted: bytes, data_dir: Path | 
     try:
         check_config(record, keys)
         unchecked = _check_domains(record, keys, columns)
-        local = local_dataset(data_dir, keys) if data_dir else None
+        widened = {"CORRUPTION.CLASSES": record["classes"]} if "classes" in record else {}
+        if ("skipped" in columns) != ("time_limit" in record):
+            raise UserError("the predictions and the record disagree on whether there was a time limit")
+        local = local_dataset(data_dir, keys | widened) if data_dir and not open_set_design(keys) else None
         labels = partial(labels_of, local) if local else None
         unchecked += check_stream(record, keys, columns, labels, local.classes if local else 0)
         check_cost(record, must_be_sealed="confidence" in columns)  # the two came with one release

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tta_plugins.catalogue import UNKNOWN
 from tta_plugins.data.registry import DATASETS, facts_of
 from tta_plugins.errors import UserError
 from tta_plugins.protocols import predictions, streams
@@ -26,7 +27,8 @@ def by_domain(columns: Columns, count: int) -> list[np.ndarray]:
 def _planned(record: Record, keys: Keys) -> tuple[streams.Stream, list[streams.Stage]]:
     design, known = record["stream"]["design"], DATASETS.get(record["dataset"])
     stream = streams.Stream.from_keys(keys, bool(known.severities) if known else any(design["severities"]))
-    for name, value in ({"offset": None} | stream.design() | {"split": keys.get("OFFLINE.SPLIT")}).items():
+    others = {"split": keys.get("OFFLINE.SPLIT"), "open_set": streams.open_set_design(keys)}
+    for name, value in ({"offset": None} | stream.design() | others).items():
         require_equal(f"the stream's '{name}'", design.get(name), value)
     names = design["corruptions"]
     typed = keys.get("CORRUPTION.TYPE", names)  # a folder's domains need not be listed
@@ -55,6 +57,8 @@ def _by_stage(columns: Columns, stages: list[streams.Stage]) -> Iterator[tuple[s
 
 def _check_counts(record: Record, stream: streams.Stream, split: list[float] | None) -> None:
     images = stream.count if stream.count > 0 else max(0, facts_of(record["dataset"]).images - stream.offset)
+    if stream.count == -1 and "open_set" in record["stream"]["design"]:  # it ends where either kind runs out
+        return
     for domain in record["domains"]:
         # A folder of clean images can be of any size.
         if images and (stream.count > 0 or domain["severity"]):
@@ -67,8 +71,12 @@ def _check_labels_agree(record: Record, columns: Columns) -> None:
     dataset = facts_of(record["dataset"])
     corrupted = np.array([domain["severity"] > 0 for domain in record["domains"]])[columns["domain"]]
     pairs = np.unique(np.stack([columns["index"], columns["label"]], axis=1)[corrupted].astype(np.int64), axis=0)
-    if dataset.classes and not ((columns["label"] >= 0) & (columns["label"] < dataset.classes)).all():
+    is_open = "open_set" in record["stream"]["design"]
+    labels = columns["label"][(columns["label"] != UNKNOWN) | (not is_open)]
+    if (labels == UNKNOWN).any() or (dataset.classes and not ((labels >= 0) & (labels < dataset.classes)).all()):
         raise UserError(f"a label is not one of the {dataset.classes} classes")
+    if is_open:  # its indices and labels are those of the mixture
+        return
     if dataset.same_labels_throughout and len(np.unique(pairs[:, 0])) < len(pairs):
         raise UserError("an image has different labels in different domains")
     if record["stream"]["official_data"] and dataset.natural_framing and not record["stream"]["design"].get("offset"):
@@ -129,7 +137,11 @@ def check_stream(record: Record, keys: Keys, columns: Columns, labels_of: Labels
         require_equal("the stream's fingerprint", record["stream"]["fingerprint"], exact, "the predictions")
     if labels_of:
         return []
-    unchecked = ["the labels, without --data-dir"]
+    unchecked = [
+        "the labels of a stream with unknown classes"
+        if streams.open_set_design(keys)
+        else "the labels, without --data-dir"
+    ]
     if not derivable:
         unchecked.append("which images the seed draws, without --data-dir")
     if stream.count == -1 and not facts_of(record["dataset"]).severities:

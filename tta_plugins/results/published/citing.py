@@ -8,6 +8,10 @@ from tta_plugins.results.comparison import CitedRow, Comparison
 from tta_plugins.results.published.settings import citations, departures, literature
 
 
+def _title(row: str) -> str:
+    return TITLES.get(row) or f"{TITLES[row.removesuffix('_ensemble')]}, prompt ensemble"
+
+
 def with_published_rows(comparison: Comparison) -> Comparison:
     """Where its setting is a published one. Otherwise a note says how it departs from the nearest."""
     settings = [each for each in literature().settings.values() if each.dataset == comparison.facts["data set"]]
@@ -21,10 +25,12 @@ def with_published_rows(comparison: Comparison) -> Comparison:
         return replace(comparison, notes=[*comparison.notes, note])
     cited = [
         CitedRow(
-            f"{TITLES[name]} (published)",
+            f"{_title(name)} (published)",
             dict(zip(CORRUPTIONS, figure.errors, strict=False)) | {"mean": figure.mean},
             tuple(citations([figure]).values()),
         )
         for name, figure in setting.rows.items()
     ]
-    return replace(comparison, cited=cited)
+    zero_shot = "prompts" in comparison.marks
+    notes = ["Each published row has its own paper's prompts, which may not be these."] if zero_shot else []
+    return replace(comparison, cited=cited, notes=[*comparison.notes, *notes])

@@ -46,12 +46,14 @@ def _cause(source: Gap, norm: Gap, near_chance: bool) -> str:
 
 
 def diagnose(rows: Mapping[str, Row], setting: Setting, classes: int) -> list[str]:
-    """Nothing if both match. `rows` must have met all 15 corruptions."""
-    gaps = {method: gap(method, rows[method], setting.rows[method]) for method in TOLERANCES}
+    """Nothing if they match. `rows` must have met the whole stream."""
+    gaps = {method: gap(method, rows[method], setting.rows[method]) for method in setting.first}
     lines = []
     for method, found in gaps.items():
         if not found.matches:
             where = ", ".join(f"{name} {value:+.1f}" for name, value in found.beyond_tolerance.items())
             lines.append(f"{method} is {found.mean:+.2f} from the published mean{f' ({where})' if where else ''}.")
     near_chance = bool(100 - rows["source"].mean_errors().mean() < 150 / classes)
-    return [*lines, _cause(gaps["source"], gaps["norm"], near_chance)] if lines else []
+    if lines and "norm" not in gaps and not near_chance:
+        return [*lines, "Suspect the data's files, the prompts and class names, or the weights."]
+    return [*lines, _cause(gaps["source"], gaps.get("norm", gaps["source"]), near_chance)] if lines else []

@@ -1,9 +1,12 @@
-# Errors in % from the literature, copied and not measured by us: continual, severity 5, in the standard order.
+# Errors in % from the literature, copied and not measured by us. Corruptions are continual, at severity 5, in order.
 # A row has `errors`, by corruption, only where some source gives them for the very run that has its mean.
 sources:
   benchmark: Marsden and Döbler, github.com/mariodoebler/test-time-adaptation, classification/benchmark.md at 8b2ed63
   tent: Wang et al. (2021), github.com/DequanWang/tent, README.md
   reprint: '"Diffusion-calibrated continual test-time adaptation" (AAAI 2026), Tables 1 to 3, which reprint earlier rows'
+  zero: Farina et al. (2024), github.com/FarinaMatteo/zero, docs/static/images/nds.png, as 100 less the accuracy
+  tda: Karmanov et al. (2024), as the SURE paper reprints it, and as 100 less the accuracy
+  tutorial: Marsden and Döbler, github.com/mariodoebler/test-time-adaptation, classification/tutorials/tutorial_clip.md
 
 # Tolerances are in points. Tent, and EATA on CIFAR-100-C, get 2, since published runs of them differ by nearly that.
 settings:
@@ -121,3 +124,56 @@ settings:
       adacontrast: {mean: 58.1}
       lame: {mean: 84.8}
       roid: {mean: 47.0}
+
+  imageneta_clip:
+    dataset: imageneta
+    members: ["open_clip:ViT-B-16:openai", "hf:openai/clip-vit-base-patch16"]
+    weights: OpenAI's CLIP ViT-B/16, from Hugging Face through OpenCLIP
+    first: [source]
+    rows:
+      source: {mean: 52.13, tolerance: 0.3, sources: [zero]}
+      source_ensemble: {mean: 50.11, tolerance: 0.3, sources: [zero]}
+      tpt: {mean: 45.23, sources: [zero]}
+      zero: {mean: 40.39, sources: [zero]}
+      zero_ensemble: {mean: 37.25, sources: [zero]}
+      tda: {mean: 39.89, sources: [tda], departure: its authors' views also go through AugMix}
+
+  imagenetv2_clip:
+    dataset: imagenetv2
+    members: ["open_clip:ViT-B-16:openai", "hf:openai/clip-vit-base-patch16"]
+    weights: OpenAI's CLIP ViT-B/16, from Hugging Face through OpenCLIP
+    first: [source]
+    rows:
+      source: {mean: 39.14, tolerance: 0.3, sources: [zero]}
+      source_ensemble: {mean: 38.12, tolerance: 0.3, sources: [zero]}
+      tpt: {mean: 36.55, sources: [zero]}
+      zero: {mean: 35.84, sources: [zero]}
+      zero_ensemble: {mean: 34.77, sources: [zero]}
+      tda: {mean: 35.33, sources: [tda], departure: its authors' views also go through AugMix}
+
+  imagenetr_clip:
+    dataset: imagenetr
+    members: ["open_clip:ViT-B-16:openai", "hf:openai/clip-vit-base-patch16"]
+    weights: OpenAI's CLIP ViT-B/16, from Hugging Face through OpenCLIP
+    first: [source]
+    rows:
+      source: {mean: 26.02, tolerance: 0.3, sources: [zero]}
+      source_ensemble: {mean: 22.35, tolerance: 0.3, sources: [zero]}
+      tpt: {mean: 22.94, sources: [zero]}
+      zero: {mean: 22.78, sources: [zero]}
+      zero_ensemble: {mean: 19.25, sources: [zero]}
+      tda: {mean: 19.76, sources: [tda], departure: its authors' views also go through AugMix}
+      vte: {mean: 19.6, sources: [tutorial]}
+
+  imagenetsketch_clip:
+    dataset: imagenetsketch
+    members: ["open_clip:ViT-B-16:openai", "hf:openai/clip-vit-base-patch16"]
+    weights: OpenAI's CLIP ViT-B/16, from Hugging Face through OpenCLIP
+    first: [source]
+    rows:
+      source: {mean: 53.91, tolerance: 0.3, sources: [zero]}
+      source_ensemble: {mean: 51.76, tolerance: 0.3, sources: [zero]}
+      tpt: {mean: 52.06, sources: [zero]}
+      zero: {mean: 51.60, sources: [zero]}
+      zero_ensemble: {mean: 49.41, sources: [zero]}
+      tda: {mean: 49.46, sources: [tda], departure: its authors' views also go through AugMix}

@@ -24,6 +24,7 @@ class Setting(msgspec.Struct, forbid_unknown_fields=True):
     members: list[str]  # names of its one model
     weights: str  # where they come from
     rows: dict[str, Figure]
+    first: tuple[str, ...] = ("source", "norm")  # the rows that learn nothing, and so check the data and the weights
 
 
 class Literature(msgspec.Struct):

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tta_plugins.catalogue import CORRUPTIONS
 from tta_plugins.data.registry import facts_of
 from tta_plugins.results import tables
 from tta_plugins.results.comparison import Row, labelled
@@ -21,7 +20,8 @@ class Judged(NamedTuple):
 
 
 def _is_whole(row: Row) -> bool:
-    return all({domain["name"] for domain in labelled(record)} == set(CORRUPTIONS) for record in row.records)
+    wanted = set(facts_of(row.records[0]["dataset"]).corruptions)
+    return all({domain["name"] for domain in labelled(record)} == wanted for record in row.records)
 
 
 def _verdict(method: str, row: Row, figure: Figure, comparable: bool, inputs_fit: bool) -> str:
@@ -57,7 +57,7 @@ def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Ma
         method: [*(line for record in row.records for line in departures(record, setting)), *changed_keys[method]]
         for method, row in rows.items()
     }
-    checked = all(method in rows and _is_whole(rows[method]) for method in TOLERANCES)
+    checked = all(method in rows and _is_whole(rows[method]) for method in setting.first)
     faults = diagnose(rows, setting, facts_of(setting.dataset).classes) if checked else []
     verdicts, cells = {}, []
     for method, row in rows.items():
@@ -69,7 +69,7 @@ def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Ma
     figures = {method: setting.rows[method] for method in rows if method in setting.rows}
     notes = [*_once_each(differences), *faults]
     if faults or not checked:
-        notes.append("No method passes until source and norm match on all 15 corruptions.")
+        notes.append(f"No method passes until the whole stream gives the published {' and '.join(setting.first)}.")
     notes += [f"{method}: {figure.departure}." for method, figure in figures.items() if figure.departure]
     notes += [f"{source}: {text}" for source, text in citations(list(figures.values())).items()]
     header = ["method", "ours", "sd", "seeds", "published", "difference", "tolerance", "from", "verdict"]

@@ -14,7 +14,7 @@ from tta_plugins.run.source_images import choose_source, in_stream
 
 def _stream(config: Config, dataset: Dataset) -> list[Samples]:
     stream, found = plan.stream_of(config), []
-    for stage in streams.plan(stream, dataset.domain_names(plan.request_of(config))):
+    for stage in streams.plan(stream, config.dataset.domain_names(plan.request_of(config))):
         sources = [dataset.domain(*domain) for domain in stage.domains]
         found.append(Samples(sources, *order_stage([source.labels for source in sources], stream, dataset.classes)))
     return found
@@ -22,7 +22,7 @@ def _stream(config: Config, dataset: Dataset) -> list[Samples]:
 
 def reads_test_images(trial: Config, test: Config) -> bool:
     """For a method that takes source images. With their labels, it is refused."""
-    dataset, with_labels = test.dataset(plan.request_of(test)), trial.method.needs_source_labels
+    dataset, with_labels = plan.dataset_of(test), trial.method.needs_source_labels
     source = choose_source(dataset, _stream(trial, dataset), trial.values["SOURCE.NUM_SAMPLES"], with_labels)
     if not (leaked := in_stream(source.sources[0], dataset, _stream(test, dataset))[source.indices].sum()):
         return False

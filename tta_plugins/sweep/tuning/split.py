@@ -56,7 +56,7 @@ def _labels(config: Config, dataset: Dataset, names: list[str]) -> list[np.ndarr
 
 
 def _has_held_out(config: Config, dataset: Dataset) -> bool:
-    extra = list(dataset.extra_corruptions)
+    extra = list(config.dataset.extra_corruptions)
     try:
         return set(extra).isdisjoint(config.values[TYPE]) and bool(_labels(config, dataset, extra))
     except UserError:
@@ -94,7 +94,7 @@ def _as_asked(config: Config, asked: Config, keys: Layer) -> Split:
 
 def _check_labels(split: Split, dataset: Dataset, needs_labels: bool) -> None:
     keys = split.config.values | split.for_tuning
-    names = keys[TYPE] or dataset.domain_names(dataset.request)
+    names = keys[TYPE] or split.config.dataset.domain_names(dataset.request)
     for name, labels in zip(names, _labels(split.config, dataset, names), strict=True):
         if needs_labels and (labels == UNLABELLED).any():
             raise UserError(f"The images of {name} have no labels. Choose --by kappa or --by spread.")
@@ -107,12 +107,12 @@ def _check_labels(split: Split, dataset: Dataset, needs_labels: bool) -> None:
 
 def choose_split(config: Config, asked: Config, keys: Layer, needs_labels: bool) -> Split:
     """`asked` is `config` with the `keys` by which the user named the tuning data, if any."""
-    dataset = config.dataset(plan.request_of(config))
-    images = min(map(len, _labels(config, dataset, dataset.domain_names(dataset.request))))
+    dataset = plan.dataset_of(config)
+    images = min(map(len, _labels(config, dataset, config.dataset.domain_names(dataset.request))))
     if keys:
         split = _as_asked(config, asked, keys)
     elif _has_held_out(config, dataset):
-        split = Split(config, {TYPE: list(dataset.extra_corruptions)}, {})
+        split = Split(config, {TYPE: list(config.dataset.extra_corruptions)}, {})
     else:
         split = _other_images(config, images)
     _check_labels(split, dataset, needs_labels)

@@ -1,0 +1,2 @@
+MODEL:
+  ADAPTATION: unient

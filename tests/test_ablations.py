@@ -1,0 +1,112 @@
+"""Grids, and the tables and plots of runs that differ in a few keys."""
+
+import csv
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tta_plugins import NormTuning, Optim, Option, UserError, cli, entropy
+from tta_plugins.config.reading import read_overrides
+from tta_plugins.results.collection import collect
+from tta_plugins.results.grouping import compare
+from tta_plugins.results.plots.comparison import comparison_plots
+from tta_plugins.run.runner import run
+from tta_plugins.sweep.planning import plan_sweep, write_plans
+from tta_plugins.sweep.tuning import searches
+
+
+class Scaled(NormTuning):
+    options = {"factor": Option("SCALED.FACTOR")}
+
+    def __init__(self, model, optim=Optim(), factor=1.0):
+        super().__init__(model, optim)
+        self.factor = factor
+
+    def loss(self, images, logits):
+        return self.factor * entropy(logits).mean()
+
+
+def write_sweep(text):
+    Path("mine.yaml").write_text("_BASE_: cfgs/demo/base.yaml\nMODEL: {ADAPTATION: 'python:test_ablations:Scaled'}")
+    Path("sweep.yaml").write_text(text)
+    return "sweep.yaml"
+
+
+def test_a_key_applies_to_the_methods_that_have_it():
+    configs = "mine.yaml, cfgs/demo/tent.yaml, cfgs/demo/source.yaml, cfgs/demo/clesp_plus.yaml"
+    grid = "SCALED.FACTOR: [1, 2, 3], OPTIM.LR: [0.1, 0.2], MODEL.ADD_VIEWS: [False, True]"
+    jobs, failures = plan_sweep(write_sweep(f"CFGS: [{configs}]\nGRID: {{{grid}}}"), {})
+    assert not failures and [sum(job.place[0] == number for job in jobs) for number in range(4)] == [12, 4, 2, 2]
+    with pytest.raises(UserError, match="Did you mean 'SCALED.FACTOR'"):
+        plan_sweep(write_sweep(f"CFGS: [{configs}]\nGRID: {{SCALED.FACTR: [1]}}"), {})
+
+
+def test_a_method_has_its_own_grid_and_tune_evens_the_trials():
+    own = "{CFG: mine.yaml, GRID: {SCALED.FACTOR: [1, 2, 3], OPTIM.LR: [0.5, 0.6]}}"
+    name = write_sweep(f"CFGS: [{own}, cfgs/demo/tent.yaml]\nGRID: {{OPTIM.LR: [0.1, 0.2, 0.3]}}")
+    keys = {"CORRUPTION.NUM_EX": "100", "CORRUPTION.TYPE": "contrast"}
+    with pytest.warns(UserWarning, match="unequal numbers of trials: mine 6, tent 3"):
+        searches.plan(name, keys, Path("out"), searches.Wishes("error", None, None))
+    mine, tent = searches.plan(name, keys, Path("out"), searches.Wishes("error", None, 3))
+    assert len(mine.trials) == len(tent.trials) == 3 and {t.values["OPTIM.LR"] for t in mine.trials} <= {0.5, 0.6}
+    with pytest.raises(UserError, match="only 3 trials for tent"):
+        searches.plan(name, keys, Path("out"), searches.Wishes("error", None, 4))
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory, demo_cache):
+    folder = tmp_path_factory.mktemp("ablation")
+    grid = "ROID.USE_WEIGHTING: [True, False], OPTIM.LR: [0.1, 0.001, 0.01]"
+    batch_sizes = "{CFG: cfgs/demo/norm.yaml, GRID: {TEST.BATCH_SIZE: [50, 10], SAVE_DIR: '%s'}}" % (folder / "sizes")
+    (folder / "s.yaml").write_text(
+        f"CFGS: [cfgs/demo/roid.yaml, {batch_sizes}]\nGRID: {{{grid}, SAVE_DIR: {folder}/a}}"
+    )
+    words = ["CORRUPTION.TYPE=pixelate", "CORRUPTION.NUM_EX=200", "MODEL.MEMBERS=demo:wide", f"CKPT_DIR={demo_cache}"]
+    jobs, _ = plan_sweep(str(folder / "s.yaml"), read_overrides([*words, "MIXED_PRECISION=True"]))
+    write_plans(jobs)
+    for job in jobs:
+        run(job.config)
+    return folder
+
+
+def test_an_ablation_has_a_column_per_key_in_the_grids_order(swept, command):
+    assert command("report", swept / "a", "--out", "out").status == 0
+    ablation, main = (Path(f"out/tables/{name}1.tex").read_text() for name in ("ablation", "table"))
+    assert r"Method & USE\_WEIGHTING & LR & Mean" in ablation
+    rows = re.findall(r"ROID & (\w+) & ([\d.]+) &", ablation)
+    assert rows == [(flag, rate) for flag in ("True", "False") for rate in ("0.1", "0.001", "0.01")]
+    labels = {re.search(r"label\{(.*)\}", text)[1] for text in (ablation, main)}
+    assert len(labels | {"tab:demo-continual"}) == 3
+    assert all(len(re.search(r"caption.*", text)[0]) < 300 for text in (ablation, main))
+    assert [path.name for path in Path("out/plots").glob("ablation*.pdf")] == ["ablation1_optim_lr.pdf"]
+    with open("out/report.csv") as file:
+        assert {(line["ROID.USE_WEIGHTING"], line["OPTIM.LR"]) for line in csv.DictReader(file)} == set(rows)
+
+
+def test_the_batch_size_can_be_ablated(swept, command):
+    table = command("report", swept / "sizes").out.partition("Error (%) by BATCH_SIZE")[2].splitlines()
+    assert [line.split()[1] for line in table[2:4]] == ["50", "10"]
+
+
+def test_namesakes_get_colours_and_labels_of_their_own_beside_the_data(swept):
+    (comparison,) = compare(collect(swept / "a", submissions=False)[0])
+    _, _, figure = next(comparison_plots(comparison, None))
+    figure.draw_without_rendering()
+    (axes,), (legend,) = figure.axes, figure.legends
+    assert len({line.get_color() for line in axes.lines}) == len({t.get_text() for t in legend.get_texts()}) == 6
+    assert not legend.get_window_extent().overlaps(axes.get_window_extent())
+
+
+def test_a_method_is_renamed_without_a_rerun(swept, command, refused):
+    words = ("report", swept / "a", "--out", "out", "--no-plots", "--rename")
+    assert command(*words, "roid=Ours & co", "--rows", "Ours & co").status == 0
+    assert Path("out/tables/ablation1.tex").read_text().count(r"Ours \& co & ") == 6
+    assert "Unknown row 'tent'" in refused(*words, "tent=x") and "no new name" in refused(*words, "roid")
+
+
+def test_a_submission_has_one_table(swept):
+    assert cli.main(["submit", str(swept / "a"), "--out", "a.zip"]) == cli.main(["verify", "a.zip"]) == 0
+    lines = zipfile.ZipFile("a.zip").read("table.md").decode().splitlines()
+    assert len(lines) == 2 + 6 and all(line.startswith("| ") for line in lines)

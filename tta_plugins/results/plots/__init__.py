@@ -1,0 +1,1 @@
+"""A report's plots. Importing any of these loads matplotlib, which is slow."""

@@ -64,6 +64,12 @@ def test_the_score_by_hand():
     assert score(SOURCE, votes, Memory()) == pytest.approx(expected + 0.08 / 2, abs=1e-3)
 
 
+def test_among_many_classes_crowded_answers_lose_to_even_ones_that_are_less_sure():
+    crowded = 30 * torch.eye(1000)[torch.arange(200) % 20][None]
+    assert score(RESTORED, crowded, Memory()) == pytest.approx(1 - 0.15 * np.log(10), abs=1e-3)
+    assert score(RESTORED, 9.5 * torch.eye(1000)[None, :200], Memory()) > score(RESTORED, crowded, Memory())
+
+
 def test_members_that_collapse_agree_perfectly_and_get_little_weight():
     collapsed = sure_of(0 * EVEN).repeat(2, 1, 1)
     half_agreeing = torch.stack([sure_of(EVEN), sure_of(torch.cat([EVEN[:100], (EVEN[100:] + 1) % 10]))])

@@ -70,6 +70,8 @@ def coerce(name: str, value: Any, key: Key) -> Any:
         return _per_member(name, value, key)
     if key.item is dict:
         return [_member(item) for item in _items(name, value)]
+    if name == "CORRUPTION.SEVERITY" and value == [""]:  # Marsden and Döbler's, for a data set that has none
+        return [5]
     if key.item:
         items = [key.option.check(_scalar(name, item, key.item), name) for item in _items(name, value)]
         if not items and "CLASS" not in name:

@@ -126,7 +126,7 @@ class CLESPPlus(EnsembleMethod):
             return logits - mean * logits.new_tensor(self._centring(candidate)).view(-1, 1, 1)
 
         logits, leader, best_score = weighed(logits_of, self.memory, self.sharpness)
-        doubt = 0.0 if leader is SOURCE and self.sharpness else 1 - best_score
+        doubt = 0.0 if leader is SOURCE and self.sharpness else min(1.0, 1 - best_score)
         if not self.watch_skew:
             return Answer(logits, 0.0, views[RESTORED], doubt)
         with without_autocast(images):

@@ -1,5 +1,6 @@
 """Weighing the candidates, and resting those that lose. It knows nothing of the method that answers for them."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -13,6 +14,16 @@ SPAN = 192  # images over which a candidate is judged
 PATIENCE = 2048  # images for which a finding stands without new evidence
 FAR = 1.5  # a difference in the log of a weight
 HEAD_START = 0.08  # the source's, over the class count: among few classes, a merely shifted boundary can score well
+CROWDING = 0.15  # of the score, for each factor of e by which votes match more often than among even classes
+
+
+def _crowding(by_chance: float, classes: int) -> float:
+    """Among many classes, matches by chance are too rare to lower a score, even for votes that crowd onto a tenth.
+
+    Beyond that tenth, or ten classes, the stream itself is probably uneven, and no candidate should gain by hiding it.
+    """
+    most = min(10 / classes, 0.1)
+    return CROWDING * math.log(min(by_chance, most) / min(1 / classes, most))
 
 
 def score(candidate: Candidate, logits: Tensor, memory: Memory) -> float:
@@ -20,11 +31,13 @@ def score(candidate: Candidate, logits: Tensor, memory: Memory) -> float:
 
     A vote is a draw from the softmax of a member chosen at random, so one member is enough.
     """
-    votes = logits.softmax(2).mean(0)
+    votes, classes = logits.softmax(2).mean(0), logits.shape[2]
     on_one_image = memory.mean(f"{candidate.name}/agreement", votes.square().sum(1).mean(), len(votes), SPAN)
     by_chance = memory.mean(f"{candidate.name}/votes", votes.mean(0), len(votes), SPAN).square().sum()
-    head_start = HEAD_START / votes.shape[1] if candidate is SOURCE else 0.0
-    return ((on_one_image - by_chance) / (1 - by_chance + 1e-4)).item() + head_start
+    head_start = HEAD_START / classes if candidate is SOURCE else 0.0
+    return (
+        ((on_one_image - by_chance) / (1 - by_chance + 1e-4)).item() + head_start - _crowding(by_chance.item(), classes)
+    )
 
 
 def weighted_mean(logits: dict[Candidate, Tensor], scores: dict[Candidate, float], sharpness: float) -> Tensor:

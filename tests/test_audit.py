@@ -24,7 +24,7 @@ def forge(run, change):
     change(run)
     for number, domain in enumerate(run.record["domains"]):
         columns = predictions.select(run.predictions, run.predictions["domain"] == number)
-        del domain["health"]
+        del domain["health"], domain["scores"]
         domain |= predictions.errors(columns, run.record["combine"])
         domain["diagnostics"] |= predictions.member_diagnostics(columns, run.record["combine"])
     run.record["mean_error"] = predictions.mean_error([domain["error"] for domain in run.record["domains"]])
@@ -81,6 +81,7 @@ def in_record(**values):
         (lambda run: run.record["hyperparameters"].pop("MODEL.EPISODIC"), "MODEL.EPISODIC"),
         (lambda run: run.record["members"][0].update(published=True), "published"),
         (lambda run: run.record["stream"].update(official_data=True), "official"),
+        (in_record(time_limit={"speed": 1.0, "cost": "time"}), "the time limit"),
         (in_record(labels_used=3), "labels_used"),
         (in_record(name="clesp"), "the name"),
         (in_record(precision="bfloat16"), "precision"),

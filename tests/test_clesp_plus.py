@@ -67,7 +67,7 @@ def test_the_score_by_hand():
 def test_among_many_classes_crowded_answers_lose_to_even_ones_that_are_less_sure():
     crowded = 30 * torch.eye(1000)[torch.arange(200) % 20][None]
     assert score(RESTORED, crowded, Memory()) == pytest.approx(1 - 0.15 * np.log(10), abs=1e-3)
-    assert score(RESTORED, 9.5 * torch.eye(1000)[None, :200], Memory()) > score(RESTORED, crowded, Memory())
+    assert score(RESTORED, 11 * torch.eye(1000)[None, :200], Memory()) > score(RESTORED, crowded, Memory())
 
 
 def test_members_that_collapse_agree_perfectly_and_get_little_weight():

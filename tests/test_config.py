@@ -70,7 +70,7 @@ def test_overrides_as_people_type_them(words, key, value):
         (["TEST.WINDOW_LENGTH", "8"], "needs TEST.BATCH_SIZE 1"),
         (["TEST.DELTA_DIRICHLET", "0.1"], "correlated"),
         (["SETTING", "offline", "OFFLINE.SPLIT", "[70,20,20]"], "adding up to 100"),
-        (["MODEL.USE_CLIP", "True"], "MODEL.USE_CLIP True is not supported"),
+        (["CLIP.FREEZE_TEXT_ENCODER", "False"], "CLIP.FREEZE_TEXT_ENCODER False is not supported"),
         (["BN.EPS", "1e-3"], "BN.EPS"),
         (["GTTA.STEPS_ADAIN", "5"], "GTTA.STEPS_ADAIN belongs to"),
         (["DEYO.AUG_TYPE", "occ"], "DEYO.AUG_TYPE"),

@@ -175,7 +175,7 @@ def test_health_counts_the_changed_predictions_with_under_a_tenth_of_the_passes(
     changed = torch.cat([method(part).argmax(1) for part in batch.split(100)]) != model(batch).argmax(1)
     assert sum(asked) < len(batch) / 10 and changed.float().mean() > 0.3
     assert method.health()["changed"] == pytest.approx(100 * changed.float().mean().item(), abs=8)  # 2 standard errors
-    assert method.health()["source_samples"] == sum(asked) == 128
+    assert method.health()["source_samples"] == 128 == sum(asked) - 4  # which its first look took
 
 
 def test_collapse_and_tiny_batches_get_a_warning_and_a_window_mends_the_second(digits):

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import any_method, images, members, network
+from helpers import NEEDS_TEXT, any_method, images, members, network
 from torch import nn
 
 from tta_plugins import CLESP, CLESPPlus, UserError
@@ -24,7 +24,7 @@ BAD_BATCHES = [
 
 
 @pytest.mark.filterwarnings("ignore:The images are uint8")
-@pytest.mark.parametrize("name", registry.BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in registry.BUILT_IN if name not in NEEDS_TEXT])
 def test_a_refused_batch_leaves_no_trace(name):
     def history(bad_batches):
         method = any_method(name, **({"guard": 0.5, "loss_scale": 1e-8} if name == "clesp" else {}))

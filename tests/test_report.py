@@ -180,9 +180,9 @@ def test_plots_are_inside_the_page(demo, finish, command):
         finish(*demo(name))
     assert command("report", "logs", "--out", "out").status == 0
     names = {path.stem.partition("_")[2] for path in Path("out/plots").glob("*.png")}
-    assert names == {"stream", "cost", "members", "row1_epochs", "row1_loss", "row1_validation"}
+    assert names == {"stream", "cost", "reliability", "members", "row1_epochs", "row1_loss", "row1_validation"}
     links = re.findall(r'(?:src|href)="(.{5})', Path("out/report.html").read_text())
-    assert links == ["data:"] * 10
+    assert links == ["data:"] * 12
 
 
 def test_report_and_help_never_import_torch():

@@ -98,7 +98,7 @@ def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
     assert (found.verdicts["norm"], found.verdicts["roid"]) == ("reproduced", "not comparable")
 
 
-@pytest.mark.parametrize("name", literature().settings)
+@pytest.mark.parametrize("name", [name for name in literature().settings if "clip" not in name])
 def test_each_sweep_is_its_published_setting(name):
     planned = reproducing.plan(name, {}, [])
     assert set(planned.changed_keys) == {*planned.setting.rows, "clesp_plus"} and len(planned.jobs) == 55
@@ -107,6 +107,13 @@ def test_each_sweep_is_its_published_setting(name):
         assert ((200, -1) if "cifar" in name else (64, 5000)) == (cfg.TEST.BATCH_SIZE, cfg.CORRUPTION.NUM_EX)
         if "_" in name and cfg.MODEL.ADAPTATION == "sar":
             assert (cfg.OPTIM.LR, cfg.OPTIM.VIT_LR, cfg.SAR.FREEZE_TOP_LAYERS) == (2.5e-4, 0, False)
+
+
+@pytest.mark.parametrize("name", [name for name in literature().settings if "clip" in name])
+def test_each_published_row_of_clip_has_its_runs(name):
+    planned = reproducing.plan(name, {}, [])
+    assert set(planned.changed_keys) == {*planned.setting.rows, "vte", "stata", "clesp_plus"}
+    assert {job.config.dataset.name for job in planned.jobs} == {planned.setting.dataset}
 
 
 def test_a_dry_run_shows_runs_figures_and_downloads_and_writes_nothing(command, refused):

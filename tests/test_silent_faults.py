@@ -163,6 +163,7 @@ def test_verify_notices_edits_to_the_method_and_its_cost(demo, finish):
     edits = {
         "OPTIM.LR": lambda found: found["hyperparameters"].pop("OPTIM.LR"),
         "ROID.TEMPERATURE": lambda found: found["hyperparameters"].pop("ROID.TEMPERATURE"),
+        "'scores'": lambda found: found["domains"][0]["scores"].update(ece=1.0),
         "no revision 7": lambda found: found.update(revision=7),
         "trained_parameters is 0": lambda found: found.update(trained_parameters=0),
         "passes is": lambda found: found["passes"].update(forward=0.5),

@@ -1,13 +1,15 @@
 """Zero-shot members, against their own libraries, on small random models."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import open_clip
 import pytest
+import timm
 import torch
-from helpers import NAMES, images, members, save_tiny_clip, write_image
+from helpers import NAMES, ROOT, images, members, save_tiny_clip, write_image
 from PIL import Image
 from torch.nn import functional as F
 from torchvision.transforms.functional import to_tensor
@@ -157,3 +159,20 @@ def test_no_method_trains_the_text_features():
     method = adapt(member, "cotta", views=2, lr=0.1)
     method(images(8))
     assert F.mse_loss(method.export().network.text_features, member.network.text_features) == 0
+
+
+@pytest.mark.filterwarnings("ignore:On . held-out|On .. held-out")
+def test_the_how_to_gives_an_ordinary_small_model(monkeypatch):
+    def tiny_resnet(name, pretrained, num_classes):
+        model = create_model("resnet10t", num_classes=num_classes, channels=(4, 4, 4, 4), stem_width=8)
+        model.pretrained_cfg["input_size"] = (3, 32, 32)
+        return model
+
+    create_model = timm.create_model
+    monkeypatch.setattr(timm, "create_model", tiny_resnet)
+    save_tiny_clip("google/siglip-base-patch16-224", "siglip")
+    for number in range(64):
+        write_image(Path(f"photos/{number}.png"), number)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/howto/small-model.md").read_text(), re.DOTALL)[1], {})
+    assert b"tta_plugins" not in Path("small.pt").read_bytes()
+    assert torch.load("small.pt", weights_only=False)(images(1, side=32)).shape == (1, 7)

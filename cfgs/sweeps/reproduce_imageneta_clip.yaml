@@ -9,6 +9,7 @@ CFGS:
   - CFG: ../imagenet_clip/tda.yaml
     GRID: {CLIP.PROMPT_MODE: seven, TEST.N_AUGMENTATIONS: 64, TDA.ALPHA: 2, TDA.BETA: 5}
   - ../imagenet_clip/stata.yaml
+  - ../imagenet_clip/clesp_plus.yaml
 GRID:
   CORRUPTION.DATASET: imageneta
   RNG_SEED: [1, 2, 3]

@@ -9,6 +9,7 @@ CFGS:
   - CFG: ../imagenet_clip/tda.yaml
     GRID: {CLIP.PROMPT_MODE: ensemble, TEST.N_AUGMENTATIONS: 64, TDA.ALPHA: 1, TDA.BETA: 8}
   - ../imagenet_clip/stata.yaml
+  - ../imagenet_clip/clesp_plus.yaml
 GRID:
   CORRUPTION.DATASET: imagenetr
   RNG_SEED: [1, 2, 3]

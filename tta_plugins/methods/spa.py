@@ -82,7 +82,7 @@ class SPA(FeatureMethod):
 
     def adapt(self, images: Tensor) -> Tensor:
         with torch.no_grad():
-            target = self.model(images).float()
+            target = self.embed(images)[1]
         mean, std = self._normalisation()
         normalised = (images - mean) / std
         masked = self._loss(without_some_low_frequencies(normalised, self.mask_share), target)

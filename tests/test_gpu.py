@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import any_method, images
+from helpers import NEEDS_TEXT, any_method, images
 from torch.overrides import TorchFunctionMode
 
 from tta_plugins.config.registry import BUILT_IN
@@ -53,12 +53,12 @@ def on_device(name, device):
         return answers(method, method.step, device, (1, 1) if name == "memo" else SIZES)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
 def test_cuda_predicts_as_the_cpu(name, cuda):
     require_alike(on_device(name, cuda), on_device(name, "cpu"))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
 def test_bfloat16_stays_finite(name, cuda):
     schedule = Schedule(any_method(name, cuda), mixed_precision=True)
     assert all(schedule(images(1 if name == "memo" else 64, seed).to(cuda)).isfinite().all() for seed in (0, 1))

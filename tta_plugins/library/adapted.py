@@ -120,9 +120,9 @@ class Adapted(nn.Module):
         self._warn_of_new_troubles()
         return self.monitor.signs()
 
-    def _recent_images(self, purpose: str) -> Tensor:
+    def _recent_images(self) -> Tensor:
         if not self.last_images:
-            raise UserError(f"There is nothing to {purpose} yet: call the method on some batches first.")
+            raise UserError("There is nothing to export yet: call the method on some batches first.")
         images = recent.usual_images(self.last_images, like=self._sources[0].mean)
         if not self._has_looked:  # the images came with a state dict
             self._look_at_models(images)
@@ -132,13 +132,15 @@ class Adapted(nn.Module):
     def compare(self, batch: Tensor, labels: Any) -> dict[str, Any]:
         """The errors of the adapted and the unadapted models on labelled images of the stream, in any order."""
         with torch.inference_mode(False), torch.no_grad():
-            images, stream = self._images(batch), self._recent_images("compare")
+            images = self._images(batch)
             refusals.kind_of_batch(images)
             order = comparing.order_by_content(images)
-            images, labels = images[order], comparing.as_labels(labels, len(images), self.monitor.classes)[order]
+            images = images[order]
             source_logits = torch.cat([self._source_logits(part) for part in images.split(64)], dim=1)
             unadapted = voting.combine(source_logits, self.method.combine).argmax(1).cpu()
-            last_batch = stream[-(1 if self.one_by_one else max(map(len, self.last_images))) :]
+            labels = comparing.as_labels(labels, len(images), source_logits.shape[2])[order]
+            kept = self.last_images or [images[:64]]
+            last_batch = recent.usual_images(kept, like=images)[-(1 if self.one_by_one else max(map(len, kept))) :]
             adapted = comparing.answers_in_service(self.schedule, images, last_batch)
         warn_of_permuted_labels("compare", unadapted.numpy(), labels.numpy())
         return comparing.paired_errors(adapted != labels, unadapted != labels)
@@ -150,7 +152,7 @@ class Adapted(nn.Module):
         One model comes back as a copy of its own class. Several come back as one module that combines its `members`.
         """
         with torch.inference_mode(False), torch.no_grad():
-            images = self._recent_images("export")
+            images = self._recent_images()
             members = cast(list[Member], self.method.exported_networks(images))
             plain = networks = [member.network for member in members]
             if self.several:

@@ -39,6 +39,8 @@ def _accuracies(record: Record) -> Accuracies:
     dataset = facts_of(record["dataset"])
     if not (dataset.family and dataset.severities) or record["setting"] == "offline":
         raise UserError("RobustBench's format is for online runs on CIFAR-10-C, CIFAR-100-C and ImageNet-C.")
+    if "time_limit" in record or "open_set" in record["stream"]["design"]:
+        raise UserError("RobustBench's format has no place for a time limit or for unknown classes.")
     accuracies = {(domain["name"], domain["severity"]): 1 - domain["error"] / 100 for domain in domains}
     missing = [f"{name}{severity or ''}" for name, severity in needed if (name, severity) not in accuracies]
     if missing or len(accuracies) < len(domains):

@@ -1,5 +1,6 @@
 """A comparison's plots."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -39,9 +40,12 @@ def _against_cost(rows: Sequence[Row]) -> Figure:
         errors = row.mean_errors()
         sd = errors.std(ddof=1) if len(errors) > 1 else None
         axes.errorbar(row.mean_of("seconds"), errors.mean(), sd, linestyle="", label=label_of(row), **style)
-    axes.set(xscale="log", xlabel="adaptation time (s)", ylabel="mean error (%)")
-    for set_formatter in (axes.xaxis.set_major_formatter, axes.xaxis.set_minor_formatter):
-        set_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "125" else "")
+    axes.set(xlabel="adaptation time (s)", ylabel="mean error (%)")
+    seconds = [row.mean_of("seconds") for row in rows]
+    if max(seconds) > 5 * min(seconds):
+        axes.set_xscale("log")
+        for set_formatter in (axes.xaxis.set_major_formatter, axes.xaxis.set_minor_formatter):
+            set_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "125" else "")
     add_legend(axes)
     return figure
 
@@ -55,7 +59,7 @@ def _member_gains(comparison: Comparison, gains: Sequence[tuple[Row, np.ndarray]
     axes.set_yticks(range(len(gains)), [label_of(row) for row, _ in gains])
     axes.set_ylim(len(gains) - 0.5, -0.5)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlabel(f"gain over {since[:25]} (points)")
+    axes.set_xlabel(textwrap.fill(f"gain over {since} (points)", 45))
     add_legend(axes)
     return figure
 

@@ -24,11 +24,11 @@ VERDICTS = ("hurts", "unsure", "helps")
 def streams(pack: Path, standin: Path) -> Iterator[tuple[str, nn.Module, Tensor, Tensor]]:
     sets = small_sets(pack)
     for data, arch, split, skewed, seed in itertools.product(
-        sets.CLASSES, ("bn", "gn", "res"), ("clean", "shift"), (False, True), (4, 5)
+        sets.CLASSES, ("bn", "gn", "res"), ("clean", "shift"), (False, True), (6, 7)
     ):
         yield "Small sets", sets.network(data, arch), *sets.stream(data, split, skewed, seed)
     model = cifar_model(standin, "shufflenetv2_x0_5")
-    for seed, domain in enumerate(CORRUPTIONS, 20):
+    for seed, domain in enumerate(CORRUPTIONS, 40):
         images, labels = (part[:5000] for part in cifar_images(standin, *domain))
         shuffled = np.random.RandomState(seed).permutation(5000)[:1024]
         for order in (shuffled, sets.skewed(labels, 10, seed), shuffled[labels[shuffled].argsort(stable=True)]):

@@ -8,7 +8,7 @@ from tta_plugins.protocols.signs import class_crowding
 
 LEAST_SAMPLES = 12
 LEAST_CHANGED = 0.02  # of the predictions; with fewer, the error is much the same either way
-HURTS, HELPS = 0.075, -0.02  # of `harm`
+HURTS, HELPS = 0.055, -0.02  # of `harm`
 
 
 class Answers(NamedTuple):

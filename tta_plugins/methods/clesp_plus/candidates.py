@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from tta_plugins.methods.clesp_plus.memory import Memory
+from tta_plugins.methods.clesp_plus.mirroring import mirror_misleads
 from tta_plugins.methods.clesp_plus.spectrum import with_natural_spectrum
 from tta_plugins.methods.parts import views
 
@@ -39,10 +40,13 @@ class Views(NamedTuple):
     despeckle: bool = True
     flip: bool = True
 
+    def mirrors(self, memory: Memory) -> bool:
+        return self.flip and not mirror_misleads(memory)
+
     def of(self, candidate: Candidate, images: Tensor, memory: Memory) -> Tensor:
         if candidate is RESTORED and self.filtered:
             return views.smoothed(with_natural_spectrum(images, memory))
         if candidate is DESPECKLED and self.filtered:
-            mirrored = images.flip(3) if self.flip else images
+            mirrored = images.flip(3) if self.mirrors(memory) else images
             return views.despeckled(mirrored) if self.despeckle else mirrored
         return images

@@ -155,7 +155,7 @@ class CLESPPlus(EnsembleMethod):
         surest = targets.mean(0).amax(1).topk(int(len(images) * max(0.5, 1 - doubt))).indices
         chosen = surest[torch.randperm(len(surest))[: len(images) // 2]]
         targets = targets[:, chosen].clamp_min(1e-8).log()
-        seen = per_image_view(images[chosen], self.views.flip) if self.augment else images[chosen]
+        seen = per_image_view(images[chosen], self.views.mirrors(self.memory)) if self.augment else images[chosen]
         self.optimizer.zero_grad()
         parts = []
         for member, target in zip(self.members, targets.expand(len(self.members), -1, -1), strict=True):

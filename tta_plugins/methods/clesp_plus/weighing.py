@@ -1,13 +1,14 @@
 """Weighing the candidates, and resting those that lose. It knows nothing of the method that answers for them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, RESTORED, SOURCE, Candidate
+from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, DESPECKLED, RESTORED, SOURCE, Candidate
 from tta_plugins.methods.clesp_plus.memory import Memory
+from tta_plugins.methods.clesp_plus.mirroring import notice_misleading_mirror
 
 SHARPNESS = 30.0  # from a difference in score to one in the log of a weight
 SPAN = 192  # images over which a candidate is judged
@@ -45,12 +46,22 @@ def weighted_mean(logits: dict[Candidate, Tensor], scores: dict[Candidate, float
     return torch.stack([weight * each for weight, each in zip(weights, logits.values(), strict=True)]).sum(0)
 
 
+def answers(
+    logits_of: Callable[[Candidate], Tensor], candidates: Sequence[Candidate], memory: Memory
+) -> dict[Candidate, Tensor]:
+    logits = {candidate: logits_of(candidate) for candidate in candidates}
+    if DESPECKLED in logits and notice_misleading_mirror(logits[DESPECKLED], logits[RESTORED], memory):
+        memory.forget(f"{DESPECKLED.name}/")
+        logits[DESPECKLED] = logits_of(DESPECKLED)
+    return logits
+
+
 def weighed(
     logits_of: Callable[[Candidate], Tensor], memory: Memory, sharpness: float
 ) -> tuple[Tensor, Candidate, float]:
     """The weighted mean of the candidates' (members, batch, classes), then the one that leads and its score."""
     age, resting, best_at_trial = memory.values.get("trial", (0, [], 0.0))
-    logits = {candidate: logits_of(candidate) for candidate in CANDIDATES if candidate.name not in resting}
+    logits = answers(logits_of, [candidate for candidate in CANDIDATES if candidate.name not in resting], memory)
     scores = {candidate: score(candidate, logits[candidate], memory) for candidate in logits}
 
     stream_has_changed = age >= SPAN and sharpness * abs(max(scores.values()) - best_at_trial) > FAR

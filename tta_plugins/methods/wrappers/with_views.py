@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.compat.states import upgrade_with_views
-from tta_plugins.methods.clesp_plus.candidates import DESPECKLED, RESTORED, TAPERED, Views
+from tta_plugins.methods.clesp_plus.candidates import DESPECKLED, RESTORED, TAPERED, Candidate, Views
 from tta_plugins.methods.clesp_plus.memory import Memory
-from tta_plugins.methods.clesp_plus.weighing import SHARPNESS, score, weighted_mean
+from tta_plugins.methods.clesp_plus.weighing import SHARPNESS, answers, score, weighted_mean
 from tta_plugins.methods.wrappers.per_member import PerMember
 
 AS_GIVEN = TAPERED  # here the method decides the statistics, so only a candidate's view counts
@@ -24,10 +24,11 @@ class PerMemberWithViews(PerMember):
         self.corrections = [method.hand_over_correction() for method in self.methods]
 
     def _weighed(self, images: Tensor, answer_as_given: Callable[[Tensor], Tensor]) -> Tensor:
-        logits = {}
+        def logits_of(candidate: Candidate) -> Tensor:
+            return PerMember.predict(self, Views().of(candidate, images, self.memory))
+
         with torch.no_grad():
-            for candidate in (DESPECKLED, RESTORED):
-                logits[candidate] = super().predict(Views().of(candidate, images, self.memory))
+            logits = answers(logits_of, (DESPECKLED, RESTORED), self.memory)
         logits[AS_GIVEN] = answer_as_given(images)  # last, since it may learn
         scores = {candidate: score(candidate, each, self.memory) for candidate, each in logits.items()}
         return weighted_mean(logits, scores, SHARPNESS)

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 import tta_plugins
 from docs.measure.streams import error, predicted, print_table
 
-TAUGHT, SCORED = 512, 256
+TAUGHT, SCORED = 448, 192
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 

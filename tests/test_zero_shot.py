@@ -81,6 +81,13 @@ CLIP: {{PRECISION: "fp32", FREEZE_TEXT_ENCODER: True}}
     assert run.record["passes"]["forward"] == (2 if method == "tent" else 10)
 
 
+def test_the_callers_autocast_leaves_the_text_features_alone():
+    save_tiny_clip("clip")
+    with torch.autocast("cpu", torch.bfloat16):
+        member = zero_shot("hf:clip", NAMES)
+    assert member(images()).equal(zero_shot("hf:clip", NAMES)(images()))
+
+
 def test_imagenets_ids_become_words():
     assert readable(["n01443537", "n01440764"]) == ["goldfish", "tench"]
 

@@ -40,7 +40,7 @@ def _text_features(tower: TextTower, by_class: list[list[str]], device: torch.de
     """For each class, the mean direction of its prompts' unit features."""
     texts, features = [text for own in by_class for text in own], []
     tower.to(device)
-    with progress(len(texts), desc="prompts", unit="text") as bar:
+    with progress(len(texts), desc="prompts", unit="text") as bar, torch.autocast(device.type, enabled=False):
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             features.append(F.normalize(tower(tower.tokens(texts[start : start + _TEXTS_AT_ONCE]).to(device))).cpu())
             bar.update(len(features[-1]))

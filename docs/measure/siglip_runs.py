@@ -16,7 +16,7 @@ from tta_plugins.models.vision_language.from_hf import _ImageTower
 STREAM = "CORRUPTION.TYPE art_painting,cartoon,sketch CORRUPTION.IMAGE_SIZE 128 CORRUPTION.SUBSET random"
 MANY_VIEWS = "CORRUPTION.NUM_EX 7 SAVE_DIR logs/reference/siglip_views"
 RUNS = [
-    *(f"{name} CORRUPTION.NUM_EX 256 SAVE_DIR logs/reference/siglip" for name in ("source", "tda", "stata", "lame")),
+    *(f"{name} CORRUPTION.NUM_EX 256 SAVE_DIR logs/reference/siglip" for name in ("source", "tda", "stata")),
     *(f"{name} {MANY_VIEWS}" for name in ("source", "vte", "zero", "tpt")),
     f"tda TEST.N_AUGMENTATIONS 64 {MANY_VIEWS}",
 ]

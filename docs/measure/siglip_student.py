@@ -1,4 +1,4 @@
-"""The table of teaching in docs/vision-language.md: python -m docs.measure.siglip_student PACS RESNET18.pt"""
+"""Teaching, in docs/vision-language.md: python -m docs.measure.siglip_student PACS RESNET18.pt DOMAIN..."""
 
 import sys
 import time
@@ -16,11 +16,10 @@ TAUGHT, SCORED = 448, 192
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-@torch.autocast("cpu", torch.bfloat16, cache_enabled=False)
-def main(pacs: Path, weights: Path) -> None:
+def main(pacs: Path, weights: Path, domains: list[str]) -> None:
     network = timm.create_model("resnet18", num_classes=7, checkpoint_path=str(weights))
     resnet, rows = tta_plugins.Member(network, MEAN, STD), []
-    for domain in ("art_painting", "cartoon", "sketch"):
+    for domain in domains:
         torch.manual_seed(0)
         files = ImageFolder(pacs / domain, v2.Compose([v2.Resize(128), v2.PILToTensor()]))
         drawn = [files[number] for number in torch.randperm(len(files))[: TAUGHT + SCORED]]
@@ -33,9 +32,8 @@ def main(pacs: Path, weights: Path) -> None:
             errors.append(error(predicted(model, images[TAUGHT:]), labels[TAUGHT:]))
             seconds.append(time.process_time() - start)
         rows.append([domain, *(f"{value:.1f}" for value in errors), f"1/{seconds[3] / seconds[2]:.0f}"])
-        print(*rows[-1], file=sys.stderr)
     print_table(["Error (%)", "ResNet-18", "With `norm`", "Distilled", "SigLIP", "Its time, of SigLIP's"], rows)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -3,19 +3,21 @@ SETTING: continual
 PEER: none
 RNG_SEED: 1
 DEVICE: auto
-MIXED_PRECISION: true
+MIXED_PRECISION: false
 DETERMINISM: false
-SAVE_DIR: logs/reference/siglip
+SAVE_DIR: logs/reference/pacs
 DATA_DIR: standin/PACS
 CKPT_DIR: ./ckpt
 CLEAN_DIR: ''
 MODEL:
-  ADAPTATION: lame
+  ADAPTATION: norm
   MEMBERS:
-  - hf:google/siglip-base-patch16-224
+  - ARCH: timm:resnet18
+    CHECKPOINT: standin/pacs_members/resnet18.pt
+  - ARCH: timm:resnet50
+    CHECKPOINT: standin/pacs_members/resnet50.pt
   ARCH: ''
   WEIGHTS: IMAGENET1K_V1
-  USE_CLIP: false
   CKPT_PATH: ''
   WEIGHTS_DIR: ''
   COMBINE: mean_logit
@@ -23,11 +25,6 @@ MODEL:
   RESET_AFTER_NUM_UPDATES: 0
   ADD_VIEWS: false
   SAVE_ADAPTED: false
-CLIP:
-  PROMPT_MODE: custom
-  PROMPT_TEMPLATE:
-  - a photo of a {}.
-  PROMPT_PATH: ''
 CORRUPTION:
   DATASET: folder
   TYPE:
@@ -36,11 +33,7 @@ CORRUPTION:
   - sketch
   SEVERITY:
   - 5
-  - 4
-  - 3
-  - 2
-  - 1
-  NUM_EX: 256
+  NUM_EX: 640
   OFFSET: 0
   SUBSET: random
   ROUNDS: 1
@@ -53,11 +46,6 @@ TEST:
   WINDOW_LENGTH: 1
   NUM_WORKERS: 0
   CLEAN_AFTER: false
-  STREAM_SPEED: 0.0
-  STREAM_COST: time
-OPEN_SET:
-  DATA_DIR: ''
-  SHARE: 0.0
 SOURCE:
   NUM_SAMPLES: 2000
   DOMAIN: ''
@@ -78,7 +66,3 @@ SPEED:
   KEEP_MEMORY: true
   CUDA_GRAPH: false
   CHUNK_SIZE: 0
-LAME:
-  AFFINITY: rbf
-  KNN: 5
-  FORCE_SYMMETRY: false

@@ -51,11 +51,11 @@ def _errors(folder: str, columns: str = "corruptions,mean") -> str:
     return markdown_table(comparison_table(_comparison(folder), columns.split(",")))
 
 
-def _cell(comparison: Comparison, name: str) -> str:
-    rows = {proper_name(row): row for row in comparison.rows}
+def _cell(comparison: Comparison, name: str, shown: list[str]) -> str:
+    rows = {proper_name(row): row for row in comparison.rows if proper_name(row) in shown}
     if name not in rows:
         return "needs two members" if name == "CLESP" and len(comparison.facts["members"]) == 1 else "not run"
-    is_best = rows[name].mean_errors().mean() == min(row.mean_errors().mean() for row in comparison.rows)
+    is_best = rows[name].mean_errors().mean() == min(row.mean_errors().mean() for row in rows.values())
     return f"**{mean_and_sd(rows[name])}**" if is_best else mean_and_sd(rows[name])
 
 
@@ -64,7 +64,8 @@ def _means(*words: str) -> str:
     comparisons = [_comparison(folder.partition("=")[0]) for folder in folders]
     headings = [folder.rpartition("=")[2].replace("_", " ") for folder in folders]
     names = rows.removeprefix("rows=").split(",")
-    return _markdown(["Method", *headings], [[name, *(_cell(each, name) for each in comparisons)] for name in names])
+    lines = [[name, *(_cell(each, name, names) for each in comparisons)] for name in names]
+    return _markdown(["Method", *headings], lines)
 
 
 def _gains(*_: str) -> str:

@@ -11,6 +11,7 @@ from tta_plugins import CLESPPlus, Optim
 from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, DESPECKLED, RESTORED, SOURCE, TAPERED
 from tta_plugins.methods.clesp_plus.classes import is_ordered, judge_classes
 from tta_plugins.methods.clesp_plus.memory import Memory
+from tta_plugins.methods.clesp_plus.mirroring import mirror_misleads, notice_misleading_mirror
 from tta_plugins.methods.clesp_plus.spectrum import with_natural_spectrum
 from tta_plugins.methods.clesp_plus.statistics import BlendedStatistics
 from tta_plugins.methods.clesp_plus.weighing import score, weighed
@@ -319,3 +320,21 @@ def test_a_finished_run_of_revision_1_is_named_as_such_and_never_pooled(demo, fi
     assert "a run of revision 1" in command(*demo("clesp_plus")).out
     rows = [line.partition("  ")[0] for line in command("report", "logs").out.splitlines()[2:4]]
     assert sorted(rows) == ["clesp_plus", "clesp_plus (revision 1)"]
+
+
+@pytest.mark.parametrize(
+    ("sure", "contradicted", "stops"), [(32, 8, True), (33, 8, False), (20, 7, False), (64, 64, True), (0, 0, False)]
+)
+def test_mirroring_stops_after_eight_contradictions_in_a_quarter_of_the_sure_answers(sure, contradicted, stops):
+    labels, memory = EVEN[:64], Memory()
+    mirrored = sure_of(torch.where(torch.arange(64) < contradicted, (labels + 1) % 10, labels))
+    mirrored[sure:] = 0.1 * torch.eye(10)[(labels[sure:] + 1) % 10]  # another class, but unsure of it
+    assert notice_misleading_mirror(mirrored[None], sure_of(labels)[None], memory) == stops
+    assert mirror_misleads(memory) == stops
+
+
+def test_only_a_streams_first_images_can_stop_the_mirroring():
+    memory, right, wrong = Memory(), sure_of(EVEN)[None], sure_of((EVEN + 1) % 10)[None]
+    notice_misleading_mirror(right, right, memory)
+    assert not notice_misleading_mirror(wrong, right, memory)
+    assert not mirror_misleads(memory)

@@ -64,7 +64,7 @@ def test_the_committed_runs_are_within_tolerance(name):
 
 
 def test_todays_code_gives_the_readmes_headline_record_on_its_first_corruption(standin, finish):
-    (folder,) = ROOT.glob("logs/reference/continual/*_clesp_plus_*")
+    (folder,) = ROOT.glob("logs/reference/seeds/*_clesp_plus_*_seed1_*")
     Path("standin").symlink_to(standin.resolve())
     run = finish("--cfg", folder / "config.yaml", "CORRUPTION.TYPE", "gaussian_noise")
     assert run.record["revision"] == json.loads((folder / "results.json").read_text())["revision"]

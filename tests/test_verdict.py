@@ -46,7 +46,7 @@ def test_harm_by_hand():
 
 @pytest.mark.parametrize("name", ["tent", "roid"])
 def test_the_verdict_follows_the_errors(model, name):
-    batch, labels = digits("contrast")
+    batch, labels = digits("gaussian_blur")
     method, answers = served(model, name, batch)
     assert (answers == labels).sum() > (model(batch).argmax(1) == labels).sum() + 100
     assert method.health()["verdict"] == "helps"
@@ -57,6 +57,14 @@ def test_the_verdict_follows_the_errors(model, name):
         method, answers = served(model, name, batch[order])
     assert (answers == labels[order]).sum() < (model(batch).argmax(1) == labels).sum() - 40
     assert method.health()["verdict"] == "hurts"
+
+
+@pytest.mark.parametrize("corruption", ["contrast", "brightness"])
+def test_mending_a_model_that_is_sure_of_one_wrong_class_does_not_hurt(model, corruption):
+    batch, labels = digits(corruption)
+    method, answers = served(model, "tent", batch)
+    assert (answers == labels).sum() > (model(batch).argmax(1) == labels).sum() + 400
+    assert method.health()["verdict"] != "hurts"
 
 
 def test_the_source_has_no_verdict_and_its_own_confidence(model):

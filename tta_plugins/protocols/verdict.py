@@ -8,6 +8,7 @@ from tta_plugins.protocols.signs import class_crowding
 
 LEAST_SAMPLES = 12
 LEAST_CHANGED = 0.02  # of the predictions; with fewer, the error is much the same either way
+LEAST_AGREED = 0.25  # with fewer, one side has collapsed, and the few margins in common say nothing of which
 HURTS, HELPS = 0.055, -0.02  # of `harm`
 
 
@@ -37,7 +38,7 @@ def comes_in_runs(source: Answers) -> bool:
 def harm(adapted: Answers, source: Answers, classes: int, minds_order: bool) -> float:
     """The sum of four signs of harm. `minds_order` says that the method takes each batch's statistics whole."""
     agreed = adapted.predicted == source.predicted
-    less_sure = np.mean(adapted.margin[agreed] <= source.margin[agreed]) - 0.5 if agreed.any() else 0.5
+    less_sure = np.mean(adapted.margin[agreed] <= source.margin[agreed]) - 0.5 if agreed.mean() >= LEAST_AGREED else 0
     confidence_lost = (source.confidence.mean() - adapted.confidence.mean()) / (1 - 1 / classes)
     narrowed = max(0, class_crowding(adapted.predicted, classes) - class_crowding(source.predicted, classes))
     in_runs = max(0, _likeness_of_neighbours(source.predicted)[0]) if minds_order else 0

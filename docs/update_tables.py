@@ -72,14 +72,13 @@ def _gains(*_: str) -> str:
     def by_name(*folders: str) -> dict[str, Any]:
         return {d["name"]: d for folder in folders for run in _runs(folder) for d in run.record["domains"]}
 
-    published, taught, alone = by_name("offline_short", "offline"), by_name("distil"), by_name("distil_alone")
+    published, taught = by_name("offline_short", "offline"), by_name("distil")
     figures = [
         [
             iel,
             published[name]["source_error"] - published[name]["best_epoch"]["error"],
             taught[name]["source_errors"]["vote"] - taught[name]["errors"]["vote"],
             *(taught[name][field][member] for member in (0, 1) for field in ("source_member_errors", "member_errors")),
-            alone[name]["error"],
         ]
         for name, iel in zip(CORRUPTIONS, IEL_GAINS, strict=True)
     ]
@@ -87,7 +86,7 @@ def _gains(*_: str) -> str:
         [domain_name(name), *(f"{gain:+.1f}" for gain in row[:3]), *(f"{error:.1f}" for error in row[3:])]
         for name, row in zip([*CORRUPTIONS, "mean"], [*figures, np.mean(figures, axis=0)], strict=True)
     ]
-    members = ["ResNet before", "after", "ShuffleNet before", "after", "ResNet self-taught"]
+    members = ["ResNet before", "after", "ShuffleNet before", "after"]
     return _markdown(["Corruption", "IEL", "CLESP", "Distilled", *members], lines)
 
 

@@ -10,20 +10,26 @@ DATA_DIR: standin/data
 CKPT_DIR: ./ckpt
 CLEAN_DIR: standin/clean
 MODEL:
-  ADAPTATION: clesp
+  ADAPTATION: clesp_plus
   MEMBERS:
   - cifar:resnet20
   - cifar:mobilenetv2_x0_5
   - cifar:shufflenetv2_x0_5
   ARCH: ''
   WEIGHTS: IMAGENET1K_V1
+  USE_CLIP: false
   CKPT_PATH: ''
   WEIGHTS_DIR: standin/members
-  COMBINE: vote
+  COMBINE: mean_logit
   EPISODIC: false
   RESET_AFTER_NUM_UPDATES: 0
   ADD_VIEWS: false
   SAVE_ADAPTED: false
+CLIP:
+  PROMPT_MODE: custom
+  PROMPT_TEMPLATE:
+  - a photo of a {}.
+  PROMPT_PATH: ''
 CORRUPTION:
   DATASET: cifar10c
   TYPE:
@@ -35,6 +41,7 @@ CORRUPTION:
   SEVERITY:
   - 5
   NUM_EX: 1000
+  OFFSET: 0
   SUBSET: first
   ROUNDS: 1
   SHUFFLE_ORDER: false
@@ -46,12 +53,19 @@ TEST:
   WINDOW_LENGTH: 1
   NUM_WORKERS: 4
   CLEAN_AFTER: false
+  STREAM_SPEED: 0.0
+  STREAM_COST: time
+OPEN_SET:
+  DATA_DIR: ''
+  SHARE: 0.0
 SOURCE:
   NUM_SAMPLES: 2000
+  DOMAIN: ''
 OPTIM:
   STEPS: 1
   METHOD: Adam
-  LR: 0.001
+  LR: 0.002
+  VIT_LR: 0.0
   BETA: 0.9
   MOMENTUM: 0.9
   DAMPENING: 0.0
@@ -63,12 +77,17 @@ SPEED:
   CHANNELS_LAST: cpu
   KEEP_MEMORY: true
   CUDA_GRAPH: false
-CLESP:
+  CHUNK_SIZE: 0
+CLESP_PLUS:
   TEACHER: paper
-  LOSS: cross_entropy
-  DETACH: true
-  TIES: discard
-  BN: frozen
-  PARAMS: all_but_bn
-  LOSS_SCALE: 5.0e-11
-  GUARD: 0.95
+  LOSS: symmetric
+  VIEWS: true
+  DESPECKLE: true
+  SWAP_VIEWS: true
+  SHARPNESS: 30.0
+  FLIP: true
+  BALANCE: true
+  AUGMENT: true
+  PULL: 0.01
+  WATCH_SKEW: true
+  PRIOR: true

@@ -1,22 +1,23 @@
 DESC: ''
-SETTING: correlated
+SETTING: continual
 PEER: none
 RNG_SEED: 1
 DEVICE: auto
 MIXED_PRECISION: false
 DETERMINISM: false
-SAVE_DIR: logs/reference/correlated
+SAVE_DIR: logs/reference/clean
 DATA_DIR: standin/data
 CKPT_DIR: ./ckpt
 CLEAN_DIR: standin/clean
 MODEL:
-  ADAPTATION: cmf
+  ADAPTATION: clesp_plus
   MEMBERS:
   - cifar:resnet20
   - cifar:mobilenetv2_x0_5
   - cifar:shufflenetv2_x0_5
   ARCH: ''
   WEIGHTS: IMAGENET1K_V1
+  USE_CLIP: false
   CKPT_PATH: ''
   WEIGHTS_DIR: standin/members
   COMBINE: mean_logit
@@ -24,14 +25,15 @@ MODEL:
   RESET_AFTER_NUM_UPDATES: 0
   ADD_VIEWS: false
   SAVE_ADAPTED: false
+CLIP:
+  PROMPT_MODE: custom
+  PROMPT_TEMPLATE:
+  - a photo of a {}.
+  PROMPT_PATH: ''
 CORRUPTION:
   DATASET: cifar10c
   TYPE:
-  - gaussian_noise
-  - glass_blur
-  - motion_blur
-  - fog
-  - jpeg_compression
+  - clean
   SEVERITY:
   - 5
   NUM_EX: 1000
@@ -47,13 +49,18 @@ TEST:
   WINDOW_LENGTH: 1
   NUM_WORKERS: 4
   CLEAN_AFTER: false
+  STREAM_SPEED: 0.0
+  STREAM_COST: time
+OPEN_SET:
+  DATA_DIR: ''
+  SHARE: 0.0
 SOURCE:
   NUM_SAMPLES: 2000
   DOMAIN: ''
 OPTIM:
   STEPS: 1
   METHOD: Adam
-  LR: 0.001
+  LR: 0.002
   VIT_LR: 0.0
   BETA: 0.9
   MOMENTUM: 0.9
@@ -67,13 +74,16 @@ SPEED:
   KEEP_MEMORY: true
   CUDA_GRAPH: false
   CHUNK_SIZE: 0
-ROID:
-  USE_WEIGHTING: true
-  USE_PRIOR_CORRECTION: true
-  USE_CONSISTENCY: true
-  MOMENTUM_PROBS: 0.9
-  TEMPERATURE: 0.3333333333333333
-CMF:
-  ALPHA: 0.99
-  GAMMA: 0.99
-  Q: 0.005
+CLESP_PLUS:
+  TEACHER: paper
+  LOSS: symmetric
+  VIEWS: true
+  DESPECKLE: true
+  SWAP_VIEWS: true
+  SHARPNESS: 30.0
+  FLIP: true
+  BALANCE: true
+  AUGMENT: true
+  PULL: 0.01
+  WATCH_SKEW: true
+  PRIOR: true

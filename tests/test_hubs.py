@@ -1,5 +1,6 @@
 """`timm:` and `hf:` members on a folder of images. CI also runs these without RobustBench, with current timm."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,9 @@ def test_perceivers_framing_is_found_and_an_unknown_one_is_named():
 def test_a_timm_model_as_hf_answers_as_it_does_in_timm(photos, finish):
     model = timm.create_model("resnet10t", num_classes=3).eval()
     timm.models._hub.save_for_hf(model, Path("net").absolute(), safe_serialization=True)
+    saved = json.loads(Path("net/config.json").read_text())
+    saved.pop("model_args", None)  # newer timm repeats num_classes there, which transformers cannot load
+    Path("net/config.json").write_text(json.dumps(saved))
     inputs = Inputs(load_config("cfgs/folder/source.yaml", {"MODEL.MEMBERS": "hf:net", "TEST.SHUFFLE": False}))
     batch = next(iter(inputs.batches(inputs.samples(inputs.stages[0].domains), 1)))
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

@@ -54,9 +54,9 @@ def test_reference_errors(standin, finish, name):
 
 @pytest.mark.parametrize("name", [name for name in REFERENCE if name != "rdumb"])  # ETA, until its 1,000th step
 def test_the_committed_runs_are_within_tolerance(name):
-    records = [
-        json.loads(path.read_text()) for path in ROOT.glob(f"logs/reference/*/cifar10c_{name}_continual_*/results.json")
-    ]
+    in_file_order = [ROOT / "logs/reference" / folder for folder in ("continual", "baselines")]  # as the reference is
+    paths = [path for folder in in_file_order for path in folder.glob(f"cifar10c_{name}_continual_*/results.json")]
+    records = [json.loads(path.read_text()) for path in paths]
     whole = [r for r in records if r["name"] == name and [d["samples"] for d in r["domains"]] == [1000] * 15]
     assert {record["members"][0]["name"] for record in whole} == {"cifar:resnet20"}
     errors = [np.mean([domain["member_errors"][0] for domain in record["domains"]]) for record in whole]

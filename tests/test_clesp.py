@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import images, members, unchanged, weights
+from test_runner import interrupt
 from torch import nn
 
 from tta_plugins import CLESP, Optim, UserError
@@ -119,11 +120,68 @@ def test_frozen_batch_norm_ignores_the_rest_of_the_batch(batch_norm, alike):
     assert torch.allclose(method.predict(images())[:, :4], method.predict(images()[:4]), atol=1e-5) == alike
 
 
-@pytest.mark.parametrize(("copies", "learns"), [([100, 0, 100], False), ([70, 70, 70], True)])
-def test_the_guard_stops_learning_when_few_classes_are_predicted(copies, learns):
-    one = np.repeat(np.eye(3) * 0.85 + 0.05, copies, axis=0)
-    probs = np.array([one, one * 0.9 + 0.1 / 3])
-    assert (np.abs(gradient(on_tables(probs, guard=0.95), probs)).max() > 1e-4) == learns
+class Biased(nn.Module):
+    """Its logits are its input, plus a bias."""
+
+    def __init__(self):
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(3))
+
+    def forward(self, logits):
+        return logits.flatten(1) + self.bias
+
+
+# The unadapted votes are 30, 10 and 10. A bias of 0.2 on class 1 makes them 20, 20 and 10; on class 0, 40, 0 and 10.
+CLOSE_CALLS = torch.tensor([[1, 0, 0], [0.5, 0.4, 0], [0.4, 0.5, 0], [0, 0, 1]]).repeat_interleave(
+    torch.tensor([20, 10, 10, 10]), dim=0
+)[:, None, None]
+
+
+def after_drifting(towards, **arguments):
+    method = CLESP([Biased(), Biased()], **arguments)
+    method(CLOSE_CALLS)
+    for member in method.members:
+        member.bias.data[towards] = 0.2
+    return method, method(CLOSE_CALLS).argmax(1).bincount(minlength=3).tolist()
+
+
+def test_the_adapted_members_answer_while_their_votes_are_the_evener():
+    method, votes = after_drifting(1)
+    assert votes == [20, 20, 10] and method.members[0].bias[1] > 0.19
+
+
+def test_members_that_fall_behind_are_rolled_back_and_the_unadapted_answer():
+    method, votes = after_drifting(0)
+    assert votes == [30, 10, 10] and not method.members[0].bias.any()
+    assert unchanged(method.optimizer, weights(CLESP([Biased(), Biased()]).optimizer))
+
+
+def test_within_the_margin_the_unadapted_answer_and_learning_goes_on():
+    method, votes = after_drifting(0, guard=0.5)
+    assert votes == [30, 10, 10] and method.members[0].bias[0] > 0.19
+    assert method.predict(CLOSE_CALLS)[0].argmax(1).bincount().tolist() == votes
+
+
+def test_a_guard_of_0_is_the_papers_rule_alone():
+    assert after_drifting(0, guard=0.0)[1] == [40, 0, 10]
+
+
+def test_a_run_tells_its_steps_and_rollbacks_and_resumes_across_one(demo, finish, command, monkeypatch):
+    words = demo("clesp", "CLESP.LOSS_SCALE", 1e-8, "TEST.BATCH_SIZE", 20, "CORRUPTION.TYPE", "brightness,pixelate")
+    whole = finish(*words, "SAVE_DIR", "whole")
+    for domain in whole.record["domains"]:
+        assert domain["steps"] + domain["rollbacks"] == 10 and 0 <= domain["answered_by_adapted"] <= 100
+        assert f"{domain['steps']} steps, {domain['rollbacks']} rollbacks" in whole.log
+    assert whole.record["domains"][0]["rollbacks"] and "stored statistics" in whole.out
+    interrupt(monkeypatch, after=13)
+    assert command(*words).status == 130
+    resumed = finish(*words)
+    assert resumed.predicts_as(whole) and resumed.record["domains"] == whole.record["domains"]
+
+
+def test_a_method_that_never_took_a_step_says_so(demo, finish):
+    assert "never took a step" in finish(*demo("pl", "PL.THRESHOLD", 1, "CORRUPTION.TYPE", "contrast")).out
+    assert not any("never took a step" in finish(*demo(name)).out for name in ("pl", "norm"))
 
 
 def test_warns_when_no_weight_changes():

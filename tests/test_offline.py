@@ -43,7 +43,9 @@ def test_splits_are_disjoint_balanced_and_seeded(percents, classes, per_class, s
         ("loss", 0, [60, 65], 0, True),  # the loss below rises with the accuracy
         ("agreement", 0, [60, 96], 1, True),
         ("agreement", 0, [60, 90], 1, False),
-        ("collapse", 0, [99, 98, 80], 1, True),
+        ("collapse", 0, [100, 110, 80], 1, True),  # in % of the unadapted members' evenness
+        ("collapse", 0, [100, 110, 98], 1, False),
+        ("collapse", 0, [100, 97, 80], 0, True),
         ("none", 0, [60, 10], 1, False),
     ],
 )
@@ -111,3 +113,11 @@ def test_adapted_members_load_back_as_members(demo, finish):
     again = finish("--cfg", run.folder / "members/pixelate5/members.yaml", "MODEL.ADAPTATION", "source")
     adapted, loaded = run.record["domains"][0], again.record["domains"][0]
     assert loaded["member_errors"] == adapted["member_errors"] != adapted["source_member_errors"]
+
+
+def test_the_collapse_rule_lets_uneven_members_learn_and_stops_a_collapse(demo, finish):
+    words = ("CORRUPTION.TYPE", "contrast", "OFFLINE.STOP", "collapse", "OFFLINE.EPOCHS", 2)
+    (learns,) = finish(*demo("tent", "SETTING", "offline", "MODEL.ADAPTATION", "norm_ema", *words)).record["domains"]
+    assert learns["epochs"][0]["tuning"]["diagnostics"]["evenness"] < 0.9 and learns["kept_epoch"] == 2
+    (collapses,) = finish(*demo("clesp_offline", *words, "CLESP.LOSS_SCALE", 1e-7)).record["domains"]
+    assert (collapses["kept_epoch"], len(collapses["epochs"])) == (0, 2)

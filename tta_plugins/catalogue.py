@@ -17,7 +17,7 @@ TUNING_RULES = ("error", "kappa", "spread")  # what `tune` can choose by
 HELD_OUT = "heldout"  # stands for a data set's extra corruptions
 
 # Of the built-in methods whose predictions have changed, by name. Their classes take `revision` from here.
-REVISIONS = {"clesp_plus": 3, "sar": 2, "deyo": 2, "spa": 2}
+REVISIONS = {"clesp": 2, "clesp_plus": 3, "sar": 2, "deyo": 2, "spa": 2}
 
 SETTINGS = (
     "continual", "reset_each_shift", "gradual", "mixed_domains", "correlated", "reset_each_shift_correlated",

@@ -5,5 +5,5 @@ OPTIM:
   METHOD: Adam
   LR: 1e-3
 CLESP:
-  LOSS_SCALE: 5e-11
-  GUARD: 0.95  # not in the paper, which stops by labels; 0 switches it off
+  LOSS_SCALE: 1e-10
+  GUARD: 0.99  # the rollback without labels, which is not in the paper; 0 switches it off

@@ -13,6 +13,12 @@ def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     return {"revision": 1, "earlier_revisions": []} | record
 
 
+def upgrade_epochs(epochs: Sequence[dict[str, Any]], collapse: float) -> None:
+    """The `collapse` rule had an absolute threshold. With this reference, today's rule decides as that did."""
+    for found in (epoch["tuning"]["diagnostics"] for epoch in epochs):
+        found.setdefault("source_evenness", found["evenness"] if found["evenness"] >= collapse else 1.0)
+
+
 def upgraded_entry(entry: dict[str, Any], note: Any) -> dict[str, Any]:
     """The first release's manifests have no note on the seeds, and no tuning."""
     return {"note": note, "tuning": ""} | entry

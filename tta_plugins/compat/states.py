@@ -57,6 +57,13 @@ def upgrade_clesp_plus(state: dict[str, Any], prefix: str, new: Mapping[str, Any
                 state.setdefault(prefix + name, value)
 
 
+def upgrade_clesp(state: dict[str, Any], prefix: str, new: Mapping[str, Any]) -> None:
+    """Revision 1 kept its mean prediction, and counted no votes."""
+    for name in ("mean", "started"):
+        if state.pop(f"{prefix}class_mix.{name}", None) is not None:
+            state[f"{prefix}votes.{name}"] = new[f"votes.{name}"]
+
+
 def upgrade_with_views(state: dict[str, Any], prefix: str) -> None:
     """`MODEL.ADD_VIEWS` remembered nothing of the stream."""
     state.setdefault(f"{prefix}memory._extra_state", {})

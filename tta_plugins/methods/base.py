@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -37,6 +38,10 @@ class Method(Resettable, EarlierAttributes, metaclass=Constructed):
     worked_out: str = ""  # for the log: a setting that the constructor derived from its model
     _takes_one_model: ClassVar[bool] = False
     _checks: StepChecks
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts = Counter[str]()  # of events, for a run's record; no reset clears them
 
     @abstractmethod
     def adapt(self, images: Tensor) -> Tensor:

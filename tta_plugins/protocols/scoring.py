@@ -43,7 +43,7 @@ class Scorer:
         self._waiting: list[Tensor] = []
         self._columns: Columns = {}
         self._scored = self._wrong = self._labelled = 0
-        self._probability_totals = torch.zeros(())
+        self._classes = 0
 
     def add(self, logits: Tensor) -> None:
         self._waiting.append(logits.float().cpu())
@@ -63,7 +63,7 @@ class Scorer:
             labelled = part["label"] >= 0
             self._labelled += int(labelled.sum())
             self._wrong += int((part[self.combine] != part["label"])[labelled].sum())
-            self._probability_totals = self._probability_totals + logits.softmax(2).mean(0).sum(0)
+            self._classes = logits.shape[2]
 
     def running_error(self) -> str:
         return f"error {100 * self._wrong / self._labelled:.1f}%" if self._labelled else ""
@@ -74,8 +74,8 @@ class Scorer:
         return {name: values for name, values in self._columns.items() if name != "energy" or has_unknowns}
 
     def evenness(self) -> float:
-        self._score()
-        return float(class_mix.evenness(self._probability_totals / self._scored))
+        votes = torch.from_numpy(self.columns()["vote"]).bincount(minlength=self._classes)
+        return float(class_mix.evenness(votes / votes.sum()))
 
 
 def diagnose(columns: Columns, combine: str) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Evidence(NamedTuple):
     """All that a rule may know of an epoch. Nothing here comes from the evaluation split."""
 
     agreement: float  # on the tuning split, the share of samples on which all members agree
-    evenness: float  # of the predicted class mix on the tuning split
+    evenness: float  # of the votes on the tuning split, over that of the unadapted members' votes
     member_accuracy: float = 0.0  # on the validation split, as is the loss
     member_loss: float = 0.0
 
@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
 def evidence(measured: dict[str, Any], with_labels: bool) -> Evidence:
     """From an epoch as a record holds it."""
     tuning = measured["tuning"]["diagnostics"]
-    label_free = (tuning["agreement"] / 100, tuning["evenness"])
+    label_free = (tuning["agreement"] / 100, (tuning["evenness"] + 1e-12) / (tuning["source_evenness"] + 1e-12))
     if not with_labels:
         return Evidence(*label_free)
     validation = measured["validation"]["diagnostics"]
@@ -60,6 +60,7 @@ def decide(history: Sequence[Evidence], rule: Rule) -> Decision:
         return _by_validation(history, rule)
     if rule.name == "agreement" and history[-1].agreement >= rule.agreement:
         return Decision(last, "the members agree")
-    if rule.name == "collapse" and history[-1].evenness < rule.collapse:
-        return Decision(max(last - 1, 0), "the predictions collapsed on a few classes")
+    if rule.name == "collapse":
+        keep = max((number for number, epoch in enumerate(history) if epoch.evenness >= 1), default=0)
+        return Decision(keep, "the predictions collapsed on a few classes" * (history[-1].evenness < rule.collapse))
     return Decision(last, "")

@@ -76,6 +76,18 @@ def title(record: Record) -> str:
     return f"{record['name']} ({revision_label(record)})" if outdated else record["name"]
 
 
+def method_notes(record: Record) -> list[str]:
+    """What a reader of its error should know of the run."""
+    notes = []
+    if all(domain.get("steps") == 0 for domain in record["domains"]):
+        notes.append("It never took a step, so it learned nothing.")
+    if record["hyperparameters"].get("CLESP.BN") == "frozen":
+        notes.append(
+            "As in its paper, it keeps BatchNorm's stored statistics. Most of the baselines' gain is from new ones."
+        )
+    return notes
+
+
 def caveat(record: Record) -> str:
     """Why the run's figures cannot stand beside published ones, if so."""
     dataset = facts_of(record["dataset"])

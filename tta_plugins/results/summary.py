@@ -9,7 +9,7 @@ from tta_plugins.protocols.predictions import mean_error
 from tta_plugins.protocols.scores import SCORES
 from tta_plugins.results import health
 from tta_plugins.results.grid import Grid, printable
-from tta_plugins.results.record import Record, caveat
+from tta_plugins.results.record import Record, caveat, method_notes
 from tta_plugins.results.record import title as record_title
 
 
@@ -20,7 +20,7 @@ def _figures(scores: list[str], domain: dict[str, Any]) -> list[float | None]:
 
 
 def closing_table(record: Record) -> Grid:
-    domains, notes = record["domains"], [caveat(record)]
+    domains, notes = record["domains"], [*method_notes(record), caveat(record)]
     header = ["domain", f"error ({record['combine']})"]
     if record["setting"] == "offline":
         header += ["source", "best epoch"]

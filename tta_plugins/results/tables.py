@@ -10,7 +10,7 @@ from tta_plugins.protocols.scores import SCORES
 from tta_plugins.results import health, statistics, tracks
 from tta_plugins.results.comparison import Comparison, Row
 from tta_plugins.results.grid import Grid
-from tta_plugins.results.record import caveat
+from tta_plugins.results.record import caveat, method_notes
 
 
 def spread(values: np.ndarray) -> str:
@@ -56,7 +56,11 @@ def _notes(comparison: Comparison) -> list[str]:
     notes = [caveat(comparison.example), f"Members: {', '.join(comparison.facts['members'])}."]
     notes.append(f"Time and memory on {' and on '.join(devices)}.")
     for row in comparison.rows:
-        notes += [f"{row.name}: {note}" for note in (row.seed_note(), row.tuning_note()) if note]
+        notes += [
+            f"{row.name}: {note}"
+            for note in (*method_notes(row.records[0]), row.seed_note(), row.tuning_note())
+            if note
+        ]
         if row.runs[0].track and (found := tracks.departures(row.records, row.runs[0].track)):
             notes.append(f"{row.name} departs from {row.runs[0].track}. {'; '.join(found)}.")
     return [note for note in notes + comparison.notes if note]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tta_plugins.compat.records import upgrade_epochs
 from tta_plugins.data.batches import Samples
 from tta_plugins.protocols.mislabelling import warn_of_permuted_labels
 from tta_plugins.protocols.predictions import OF_SOURCE, errors
@@ -21,12 +22,13 @@ from tta_plugins.run.online import OnlineLoop
 log = logging.getLogger(__name__)
 
 
-def _measure(loop: OnlineLoop, splits: dict[str, Samples], epoch: int) -> dict[str, Any]:
-    measured: dict[str, Any] = {"epoch": epoch}
+def _measure(loop: OnlineLoop, splits: dict[str, Samples], earlier: list[dict[str, Any]]) -> dict[str, Any]:
+    measured: dict[str, Any] = {"epoch": len(earlier)}
     for name, samples in splits.items():
         scorer = loop.evaluate(samples)
         measured[name] = summarise(scorer.columns(), loop.combine)
-        measured[name]["diagnostics"]["evenness"] = scorer.evenness()
+        first = earlier[0][name]["diagnostics"]["evenness"] if earlier else scorer.evenness()
+        measured[name]["diagnostics"] |= {"evenness": scorer.evenness(), "source_evenness": first}
     return measured
 
 
@@ -43,9 +45,10 @@ def _train(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, splits: dict[
     cfg, schedule, epochs = loop.cfg, loop.schedule, checkpoint.epochs
     with_labels = cfg.OFFLINE.STOP in LABELLED_RULES
     rule = Rule.from_keys(loop.inputs.config.values)
+    upgrade_epochs(epochs, rule.collapse)
     if not epochs:
         schedule.reset()
-        epochs.append(_measure(loop, splits, 0))
+        epochs.append(_measure(loop, splits, []))
         if with_labels:
             _warn_of_weak_members(loop, epochs[0], stage)
     while True:
@@ -57,7 +60,7 @@ def _train(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, splits: dict[
         device.seed_all(cfg.RNG_SEED, checkpoint.stages_done, len(epochs))
         tuning = splits["tuning"].take(np.random.permutation(len(splits["tuning"])))
         loop.adapt(tuning, checkpoint, f"{stage.title}, epoch {len(epochs)}")
-        epochs.append(_measure(loop, splits, len(epochs)))
+        epochs.append(_measure(loop, splits, epochs))
         checkpoint.save(schedule)
         accuracies = ", ".join(f"{name} {100 - epochs[-1][name]['error']:.2f}%" for name in splits)
         log.info("%s, epoch %d, accuracy: %s", stage.title, len(epochs) - 1, accuracies)

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from tta_plugins.catalogue import domain_title
 from tta_plugins.config.building import build_schedule
 from tta_plugins.data.batches import Batches, LabelledBatches, Samples
 from tta_plugins.methods.parts.norm_layers import count_adapting
+from tta_plugins.methods.parts.optimizer import Optimizer
 from tta_plugins.methods.source import Source
 from tta_plugins.methods.wrappers.per_member import PerMember
 from tta_plugins.methods.wrappers.schedule import Schedule
@@ -105,6 +107,20 @@ class OnlineLoop:
             for kind, message in monitor.troubles(samples.domains == number).items():
                 if kind == "collapsed" or domain["error"] is None:  # labels tell the rest better
                     warnings.warn(f"{domain_title(domain['name'], domain['severity'])}: {message}", stacklevel=1)
+
+    def counts(self) -> Counter[str]:
+        """Since the process began."""
+        counts = self.schedule.method.counts.copy()
+        if steps := [part.steps_taken for part in self.schedule.modules() if isinstance(part, Optimizer)]:
+            counts["steps"] = max(steps)
+        return counts
+
+    def activity_since(self, before: Counter[str], images: int) -> dict[str, float]:
+        """As a domain's entry in the record has it."""
+        found: dict[str, float] = {name: count - before[name] for name, count in self.counts().items()}
+        if "answered" in found:
+            found["answered_by_adapted"] = 100 * found.pop("answered") / (images * self.cfg.OPTIM.STEPS)
+        return found
 
     def _cost(self, images: Tensor, seconds: float, passes: int) -> float:
         """Of a step, in plain passes of the unadapted members."""

@@ -33,6 +33,9 @@ def _log_domain(domain: dict[str, Any]) -> None:
         log.info("%s: %d images without labels; see predictions.csv", title, domain["samples"])
     else:
         log.info("error %% [%s]: %.2f%%", title, domain["error"])
+    if "rollbacks" in domain:
+        figures = (domain[name] for name in ("steps", "rollbacks", "answered_by_adapted"))
+        log.info("%s: %d steps, %d rollbacks; the adapted members answered %.0f%% of the images.", title, *figures)
 
 
 def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -> Samples:
@@ -47,8 +50,9 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
             loop.schedule.reset()
             checkpoint.busy_for = 0
         monitor = loop.new_monitor(samples)
+        before = loop.counts()
         columns = loop.adapt(samples, checkpoint, stage.title, monitor)
-        checkpoint.add_stage(stage, samples, columns, loop.combine, {})
+        checkpoint.add_stage(stage, samples, columns, loop.combine, loop.activity_since(before, len(samples)))
         warn_of_permuted_labels(stage.title, columns[loop.combine], columns["label"])
         loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)
     if loop.inputs.clean:

@@ -46,7 +46,7 @@ class Optimizer(nn.Module):
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: Optim, rates: Mapping[Any, float] = {}) -> None:
         super().__init__()
-        self.settings, self.has_stepped = settings, False
+        self.settings, self.has_stepped, self.steps_taken = settings, False, 0
         self.method = choose("optimizer", settings.method, ("Adam", "AdamW", "SGD"))
         if self.method == "SGD" and settings.nesterov and settings.dampening:
             raise UserError("OPTIM.DAMPENING needs OPTIM.NESTEROV False.")
@@ -94,6 +94,7 @@ class Optimizer(nn.Module):
         skip = (~(finite if when is None else finite & when)).float()
         if skip.device.type not in HEED_FOUND_INF and skip:
             self.zero_grad()
+        self.steps_taken += not skip.is_meta and not skip
         reached = [index for index, parameter in enumerate(self.trained) if parameter.grad is not None]
         step = self._sgd if self.method == "SGD" else self._adam
         with self._first_step_checked(skip, lr_factor):

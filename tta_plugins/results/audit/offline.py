@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tta_plugins.compat.records import starts_unadapted
+from tta_plugins.compat.records import starts_unadapted, upgrade_epochs
 from tta_plugins.errors import UserError
 from tta_plugins.protocols.stopping import LABELLED_RULES, Rule, decide, evidence
 from tta_plugins.results.audit.config import Keys, require_equal
@@ -18,6 +18,7 @@ def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, A
     require_equal(f"source_error{where}", domain["source_error"], domain["source_errors"][combine], "its source_errors")
 
     rule = Rule.from_keys(keys)
+    upgrade_epochs(epochs, rule.collapse)
     with_labels = rule.name in LABELLED_RULES
     require_equal(f"the epochs{where}", [epoch["epoch"] for epoch in epochs], list(range(len(epochs))), "their count")
     keep, reason = decide([evidence(epoch, with_labels) for epoch in epochs], rule)

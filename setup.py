@@ -19,14 +19,14 @@ LINTING = ["import-linter", "mypy", "ruff", "types-PyYAML", "types-requests"]
 
 setup(
     name="tta_plugins",
-    version="0.1.0",
+    version="0.2.0",
     description="CLESP, an ensemble method for test-time adaptation, inside a benchmark",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11.4",
     packages=[*find_packages(include=["tta_plugins*"]), *CONFIG_PACKAGES],
     package_dir={"tta_plugins.cfgs": "cfgs"},
-    package_data={"": ["*.yaml", "*.json", "*.html", "py.typed"]},
+    package_data={"": ["*.yaml", "*.json", "*.html", "*.pyi", "py.typed"]},
     install_requires=[*REQUIREMENTS, *ROBUSTBENCH],
     extras_require={
         "slurm": SLURM,

@@ -19,14 +19,12 @@ from typing import Any
 import numpy as np
 
 from tta_plugins import cli
-from tta_plugins.catalogue import CORRUPTIONS
-from tta_plugins.results.collection import collect
-from tta_plugins.results.comparison import Comparison, Run
-from tta_plugins.results.formats import markdown_table
-from tta_plugins.results.grouping import compare
-from tta_plugins.results.names import column_name, domain_name, proper_name
-from tta_plugins.results.paper import comparison_table, mean_and_sd
-from tta_plugins.results.published.settings import literature
+from tta_plugins.names import CORRUPTIONS
+from tta_plugins.report.collect import collect
+from tta_plugins.report.comparison import Comparison, Run, compare
+from tta_plugins.report.formats import markdown_table
+from tta_plugins.report.published import literature
+from tta_plugins.report.tables import domain_name, mean_and_sd
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "logs/reference"

@@ -11,6 +11,9 @@ import torch
 from PIL import Image
 from torch import nn
 
+from tta_plugins.core.adapter import Adapter, Schedule
+from tta_plugins.core.ensemble import PerMember, Unadapted
+
 ROOT = Path(__file__).resolve().parents[1]
 QUICK = {
     "cotta": {"views": 2},
@@ -107,7 +110,7 @@ def python(*words, path=(ROOT, ROOT / "tests"), background=False):
 def any_method(name, device="cpu", **arguments):
     """On tiny members, with what source images it needs, and settings under which it is quick and learns."""
     from tta_plugins.config.registry import method_class
-    from tta_plugins.methods.wrappers.ensemble import as_ensemble
+    from tta_plugins.core.ensemble import as_ensemble
 
     kind, source = method_class(name), images(seed=99).to(device)
     torch.manual_seed(0)
@@ -115,6 +118,11 @@ def any_method(name, device="cpu", **arguments):
     source = (source, torch.arange(32, device=device) % 10) if kind.needs_source_labels else source
     offered = {"source": [source], "num_classes": 10}
     return as_ensemble(kind, [net.to(device) for net in networks], QUICK.get(name, {}) | arguments, offered).to(device)
+
+
+def adapter(method, **schedule):
+    ensemble = method if hasattr(method, "members") else PerMember([method])
+    return Adapter(ensemble, Unadapted([]), Schedule(**schedule)).step
 
 
 NAMES = ["cat", "dog", "sea_lion"]

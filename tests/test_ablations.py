@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from tta_plugins import NormTuning, Optim, Option, UserError, cli, entropy
-from tta_plugins.config.reading import read_overrides
-from tta_plugins.results.collection import collect
-from tta_plugins.results.grouping import compare
-from tta_plugins.results.plots.comparison import comparison_plots
+from tta_plugins.config.files import read_overrides
+from tta_plugins.report.collect import collect
+from tta_plugins.report.comparison import compare
+from tta_plugins.report.plots import comparison_plots
 from tta_plugins.run.runner import run
-from tta_plugins.sweep.planning import plan_sweep, write_plans
-from tta_plugins.sweep.tuning import searches
+from tta_plugins.sweep import tune
+from tta_plugins.sweep.grid import plan_sweep, write_plans
 
 
 class Scaled(NormTuning):
@@ -48,11 +48,11 @@ def test_a_method_has_its_own_grid_and_tune_evens_the_trials():
     name = write_sweep(f"CFGS: [{own}, cfgs/demo/tent.yaml]\nGRID: {{OPTIM.LR: [0.1, 0.2, 0.3]}}")
     keys = {"CORRUPTION.NUM_EX": "100", "CORRUPTION.TYPE": "contrast"}
     with pytest.warns(UserWarning, match="unequal numbers of trials: mine 6, tent 3"):
-        searches.plan(name, keys, Path("out"), searches.Wishes("error", None, None))
-    mine, tent = searches.plan(name, keys, Path("out"), searches.Wishes("error", None, 3))
+        tune.plan(name, keys, Path("out"), tune.Wishes("error", None, None))
+    mine, tent = tune.plan(name, keys, Path("out"), tune.Wishes("error", None, 3))
     assert len(mine.trials) == len(tent.trials) == 3 and {t.values["OPTIM.LR"] for t in mine.trials} <= {0.5, 0.6}
     with pytest.raises(UserError, match="only 3 trials for tent"):
-        searches.plan(name, keys, Path("out"), searches.Wishes("error", None, 4))
+        tune.plan(name, keys, Path("out"), tune.Wishes("error", None, 4))
 
 
 @pytest.fixture(scope="module")

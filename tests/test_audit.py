@@ -9,9 +9,8 @@ import yaml
 from helpers import ROOT
 
 from tta_plugins import UserError
-from tta_plugins.protocols import predictions
-from tta_plugins.results import record
-from tta_plugins.results.audit.run import check_run
+from tta_plugins.leaderboard.verify import check_run
+from tta_plugins.records import predictions, record
 
 
 def audit(folder, data_dir=None):

@@ -4,27 +4,22 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from helpers import images, members, unchanged, weights
+from helpers import adapter, images, members, unchanged, weights
 from torch import nn
 from torch.nn import functional as F
 
 from tta_plugins import Optim, UserError
+from tta_plugins.core.augment import warp
 from tta_plugins.methods.cotta import CoTTA
 from tta_plugins.methods.deyo import DeYO, shuffle_patches
 from tta_plugins.methods.eata import EATA
 from tta_plugins.methods.memo import MEMO
-from tta_plugins.methods.norm import Norm
-from tta_plugins.methods.norm_alpha import NormAlpha
-from tta_plugins.methods.parts.memory_bank import MemoryBank
-from tta_plugins.methods.pl import PseudoLabel
+from tta_plugins.methods.norm import Norm, NormAlpha
+from tta_plugins.methods.pl import RPL, PseudoLabel
 from tta_plugins.methods.roid import ROID
-from tta_plugins.methods.rotta import RoTTA
-from tta_plugins.methods.rpl import RPL
+from tta_plugins.methods.rotta import MemoryBank, RoTTA
 from tta_plugins.methods.sar import SAR
 from tta_plugins.methods.tent import Tent
-from tta_plugins.methods.wrappers.per_member import PerMember
-from tta_plugins.methods.wrappers.schedule import Schedule
-from tta_plugins.utils.poses import warp
 
 UNIT_STEP = Optim("SGD", lr=1.0, momentum=0.0)
 
@@ -174,7 +169,7 @@ def test_timms_batch_norm_keeps_its_activation():
 
 
 def test_the_window_judges_with_recent_images_and_learns_when_they_are_all_new():
-    windowed, batched = Schedule(PerMember([Tent(members(1)[0])]), window=4), Tent(members(1)[0])
+    windowed, batched = adapter(Tent(members(1)[0]), window=4), Tent(members(1)[0])
     stream = images(6)
     answers = torch.cat([windowed(image[None])[0] for image in stream])
     torch.testing.assert_close(answers[3], batched(stream[:4])[-1])
@@ -182,14 +177,14 @@ def test_the_window_judges_with_recent_images_and_learns_when_they_are_all_new()
 
 
 def test_reset_before_each_batch_predicts_after_learning_and_forgets():
-    schedule, once = Schedule(PerMember([Tent(members(1)[0])]), reset_each_batch=True), Tent(members(1)[0])
+    schedule, once = adapter(Tent(members(1)[0]), reset_each_batch=True), Tent(members(1)[0])
     schedule(images(seed=1))
     once(images())
     torch.testing.assert_close(schedule(images())[0], once.predict(images()), atol=0, rtol=0)
 
 
 def test_reset_after_a_number_of_updates():
-    schedule = Schedule(PerMember([Tent(members(1)[0])]), reset_after=2)
+    schedule = adapter(Tent(members(1)[0]), reset_after=2)
     first, second, third = (schedule(images()) for _ in range(3))
     assert torch.equal(first, third) and not torch.equal(first, second)
 

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,7 @@ from test_runner import interrupt
 from torch import nn
 
 from tta_plugins import CLESP, Optim, UserError
-from tta_plugins.methods.parts import voting
+from tta_plugins.core import losses
 
 # Three members, three samples. Sample 0: two votes for class 0, and member 1 is the surer of it. Sample 1: a tie.
 # Sample 2: two votes for class 2, but the member surest of class 2 is the one that votes for class 0.
@@ -44,7 +42,7 @@ def gradient(method, probs=PROBS):
 
 
 def test_vote_ties_and_teacher():
-    election = voting.elect(torch.tensor(PROBS).log())
+    election = losses.elect(torch.tensor(PROBS).log())
     assert election.scores.argmax(1).tolist() == [0, 1, 2]
     assert election.decided.tolist() == [True, False, True]
     assert election.teacher.tolist() == [1, 1, 2]
@@ -56,7 +54,7 @@ def test_predicts_the_voted_class_and_not_the_teachers():
 
 def test_two_against_two_is_a_tie_and_a_plurality_is_not():
     votes = torch.eye(4)[torch.tensor([[0, 0], [0, 0], [1, 1], [1, 2], [2, 3]])]
-    assert voting.elect(votes).decided.tolist() == [False, True]
+    assert losses.elect(votes).decided.tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +68,7 @@ def test_two_against_two_is_a_tie_and_a_plurality_is_not():
     ],
 )
 def test_loss(arguments, per_member):
-    loss, counted = on_tables(**arguments).loss(torch.tensor(PROBS).log())
+    loss, counted = on_tables(**arguments).student_loss(torch.tensor(PROBS).log())
     assert counted == 2
     assert loss.item() == pytest.approx(per_member.sum(2).mean(0)[[0, 2]].sum(), rel=1e-5)
 
@@ -94,9 +92,9 @@ def test_the_step_per_sample_does_not_depend_on_the_batch_size():
 
 def test_a_batch_of_ties_moves_neither_weights_nor_momentum():
     method = CLESP([Table(member[1:2]) for member in PROBS], guard=0.0)
-    before = weights(method.optimizer), weights(method.members)
+    before = weights(method.members)
     method(torch.zeros(1, 1))
-    assert unchanged(method.optimizer, before[0]) and unchanged(method.members, before[1])
+    assert not method.optimizer.state and unchanged(method.members, before)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +151,7 @@ def test_the_adapted_members_answer_while_their_votes_are_the_evener():
 def test_members_that_fall_behind_are_rolled_back_and_the_unadapted_answer():
     method, votes = after_drifting(0)
     assert votes == [30, 10, 10] and not method.members[0].bias.any()
-    assert unchanged(method.optimizer, weights(CLESP([Biased(), Biased()]).optimizer))
+    assert not method.optimizer.state
 
 
 def test_within_the_margin_the_unadapted_answer_and_learning_goes_on():
@@ -184,13 +182,11 @@ def test_a_method_that_never_took_a_step_says_so(demo, finish):
     assert not any("never took a step" in finish(*demo(name)).out for name in ("pl", "norm"))
 
 
-def test_warns_when_no_weight_changes():
-    with pytest.warns(UserWarning, match="change no weight"):
-        CLESP(members(classes=2), Optim("SGD"), loss_scale=1e-11, guard=0.0)(images())
-    with pytest.warns(UserWarning, match="change no weight"):
-        CLESP([member.half() for member in members(classes=2)], guard=0.0)(images().half())
-    with warnings.catch_warnings(action="error"):
-        CLESP(members(classes=2), loss_scale=1e-11, guard=0.0)(images())
+def test_settings_under_which_no_weight_would_change_are_refused():
+    with pytest.raises(UserError, match="change no weight"):
+        CLESP(members(), Optim("SGD"))
+    with pytest.raises(UserError, match="16-bit weights"):
+        CLESP([member.half() for member in members()])
 
 
 def test_refuses_what_it_cannot_run():

@@ -8,14 +8,23 @@ from scipy import fft, ndimage, special
 from torch import nn
 
 from tta_plugins import CLESPPlus, Optim
-from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, DESPECKLED, RESTORED, SOURCE, TAPERED
-from tta_plugins.methods.clesp_plus.classes import is_ordered, judge_classes
-from tta_plugins.methods.clesp_plus.memory import Memory
-from tta_plugins.methods.clesp_plus.mirroring import mirror_misleads, notice_misleading_mirror
-from tta_plugins.methods.clesp_plus.spectrum import with_natural_spectrum
-from tta_plugins.methods.clesp_plus.statistics import BlendedStatistics
-from tta_plugins.methods.clesp_plus.weighing import score, weighed
-from tta_plugins.methods.parts import class_mix, views
+from tta_plugins.core import losses
+from tta_plugins.core.method import Method
+from tta_plugins.methods import views
+from tta_plugins.methods.clesp_plus import BlendedStatistics, is_ordered, judge_classes
+from tta_plugins.methods.views import (
+    CANDIDATES,
+    DESPECKLED,
+    RESTORED,
+    SOURCE,
+    TAPERED,
+    Memory,
+    mirror_misleads,
+    notice_misleading_mirror,
+    score,
+    weighed,
+    with_natural_spectrum,
+)
 
 EVEN = torch.arange(200) % 10
 
@@ -171,7 +180,7 @@ def passes_of(method_arguments, batch, **style):
     networks, seen = members(2, **style), []
     method = CLESPPlus(networks, **method_arguments)
     networks[0].register_forward_hook(lambda _, inputs, output: seen.append((inputs[0], output)))
-    return method.step(batch), seen
+    return Method.forward(method, batch), seen
 
 
 @pytest.mark.parametrize(("norm", "centring"), [(lambda width: nn.GroupNorm(2, width), 0.5), (nn.BatchNorm2d, 0)])
@@ -203,10 +212,10 @@ def test_a_view_that_is_switched_off_leaves_the_images_as_given(switch, as_given
 
 def test_balancing_evens_out_a_batch_but_not_a_batch_smaller_than_the_class_count():
     probs = (torch.randn(200, 10, generator=torch.Generator().manual_seed(0)) + torch.arange(10) / 3).softmax(1)
-    balanced = class_mix.balance(probs, torch.full((10,), 0.1), class_mix.batch_rate(200, 10))
+    balanced = losses.balance(probs, torch.full((10,), 0.1), losses.batch_rate(200, 10))
     torch.testing.assert_close(balanced.mean(0), torch.full((10,), 0.1), atol=2e-3, rtol=0)
     sure = (torch.eye(1000)[:64] * 9).softmax(1)
-    kept = class_mix.balance(sure, torch.full((1000,), 1e-3), class_mix.batch_rate(64, 1000))
+    kept = losses.balance(sure, torch.full((1000,), 1e-3), losses.batch_rate(64, 1000))
     assert kept.diagonal().min() > 0.8 * sure[0, 0]
 
 

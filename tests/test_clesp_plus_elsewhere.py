@@ -8,11 +8,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from tta_plugins import CLESPPlus
+from tta_plugins.core.augment import random_pose
+from tta_plugins.core.ensemble import PerMember
 from tta_plugins.data.digits import digits
-from tta_plugins.methods.norm import Norm
-from tta_plugins.methods.source import Source
-from tta_plugins.methods.wrappers.per_member import PerMember
-from tta_plugins.utils.poses import random_pose
+from tta_plugins.methods.norm import Norm, Source
 
 
 class ChannelNorm(nn.LayerNorm):

@@ -4,11 +4,12 @@ import pytest
 from helpers import ROOT
 
 from tta_plugins import Option, UserError
-from tta_plugins.catalogue import CORRUPTIONS
+from tta_plugins.config.files import read_overrides
 from tta_plugins.config.keys import CORE, Key
 from tta_plugins.config.loading import load_config
-from tta_plugins.config.reading import read_overrides
-from tta_plugins.run.naming import run_folder
+from tta_plugins.declarations import built_in, options_of
+from tta_plugins.names import CORRUPTIONS
+from tta_plugins.run.plan import run_folder
 
 CLESP = "cfgs/cifar10c/clesp.yaml"
 
@@ -145,7 +146,7 @@ def test_every_key_is_documented():
     from tta_plugins.config import registry
 
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    options = [option.key for name in registry.BUILT_IN for option in registry.method_class(name).options.values()]
+    options = [option.key for name in built_in() for option in options_of(registry.method_class(name)).values()]
     assert [key for key in [*CORE, *options] if f"`{key}`" not in docs] == []
 
 

@@ -1,18 +1,29 @@
 """What must hold for every registered method."""
 
-from contextlib import nullcontext
 from copy import deepcopy
 
 import pytest
 import torch
-from helpers import NEEDS_TEXT, QUICK, any_method, images, members, network, tiny_vit, unchanged, weights, without_norm
+from helpers import (
+    NEEDS_TEXT,
+    QUICK,
+    adapter,
+    any_method,
+    images,
+    members,
+    network,
+    tiny_vit,
+    unchanged,
+    weights,
+    without_norm,
+)
 
-from tta_plugins import CLESP, CLESPPlus, NormTuning, UserError, check_method, testing
+from tta_plugins import CLESP, CLESPPlus, NormTuning, UserError, check_method
 from tta_plugins.config import registry
+from tta_plugins.core.ensemble import as_ensemble
 from tta_plugins.errors import NonFiniteError
+from tta_plugins.library import testing
 from tta_plugins.methods.tent import Tent
-from tta_plugins.methods.wrappers.ensemble import as_ensemble
-from tta_plugins.methods.wrappers.schedule import Schedule
 
 # These average augmentations, correct for the batch's prior, or by their papers learn before they predict.
 PREDICT_LATER = ("cotta", "roid", "cmf", "memo", "norm_ema", "adacontrast", "coca", "neo")
@@ -89,7 +100,7 @@ def test_a_single_value_per_channel_falls_back_to_the_stored_statistics():
 @pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
 def test_a_non_finite_loss_is_an_error_and_spares_the_weights(kind):
     method = kind(members(), **({"guard": 0.0} if kind is CLESP else {"watch_skew": False, "sharpness": 0, "pull": 0}))
-    method(images(64))  # after which a batch of this kind is no longer undone, and only the optimizer can spare them
+    method(images(64))
     before = weights(method.members)
     method.distance = lambda logits, target: logits.sum(-1) * torch.nan
     with pytest.raises(NonFiniteError, match="The loss"):
@@ -108,21 +119,9 @@ def test_learns_in_inference_mode_and_after_train_and_to(kind):
     assert unchanged(method.members, before) and method(images(64)).isfinite().all()
 
 
-def test_to_moves_everything_that_a_step_touches(monkeypatch):
-    monkeypatch.setattr(torch, "autocast", lambda *arguments, **more: nullcontext())  # the meta device has none
-    method = CLESP(members())
-    method(images(64))
-    torch.__future__.set_swap_module_params_on_conversion(True)  # keeps parameters' identity, as a move to CUDA does
-    try:
-        method.to("meta")
-    finally:
-        torch.__future__.set_swap_module_params_on_conversion(False)
-    assert method.step(images(64).to("meta")).device.type == "meta"
-
-
 @pytest.mark.parametrize("name", [name for name in registry.method_names() if name not in NEEDS_TEXT])
 def test_every_method_runs_in_mixed_precision(name):
     ensemble = any_method(name)
     batch = images(1 if name == "memo" else 64)
-    logits = Schedule(ensemble, mixed_precision=True)(batch)
+    logits = adapter(ensemble, mixed_precision=True)(batch)
     assert logits.dtype == torch.float32 and logits.shape == (2, len(batch), 10)

@@ -7,8 +7,8 @@ import pytest
 from helpers import write_image
 from PIL import Image
 
-from tta_plugins.catalogue import CORRUPTIONS, EXTRA_CORRUPTIONS
-from tta_plugins.data.elastic import elastic_transform
+from tta_plugins.data.corrupt import elastic_transform
+from tta_plugins.names import CORRUPTIONS, EXTRA_CORRUPTIONS
 
 
 @pytest.fixture(autouse=True)

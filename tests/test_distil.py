@@ -9,9 +9,9 @@ from helpers import images, members, network, unchanged, weights
 from torch.utils.data import DataLoader, TensorDataset
 
 from tta_plugins import UserError, distil
+from tta_plugins.core.augment import shifted_view
 from tta_plugins.data.digits import as_images
 from tta_plugins.methods.clesp_distil import CLESPDistil
-from tta_plugins.methods.parts.augment import shifted_view
 from tta_plugins.models.demo import demo_member
 
 

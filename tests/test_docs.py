@@ -4,7 +4,7 @@ import runpy
 import pytest
 from helpers import ROOT
 
-from tta_plugins.config.finding import find_config
+from tta_plugins.config.files import find_config
 
 TABLES = runpy.run_path(str(ROOT / "docs/update_tables.py"))
 

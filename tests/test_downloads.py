@@ -14,10 +14,11 @@ from helpers import write_cifar
 
 from tta_plugins import UserError
 from tta_plugins.data import cifar as cifar_data
-from tta_plugins.data import transfer
+from tta_plugins.data import downloads
 from tta_plugins.data.downloads import Remote, download, download_folder
-from tta_plugins.models import cifar, zoo
-from tta_plugins.models.cifar_architectures import resnet20
+from tta_plugins.models import cifar, hubs
+from tta_plugins.models.cifar import resnet20
+from tta_plugins.models.hubs import zoo
 
 BODY = b"weights" * 1000
 DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
@@ -53,7 +54,7 @@ def server(monkeypatch):
     running = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     running.body, running.requests, running.url = BODY, [], f"http://127.0.0.1:{running.server_port}"
     running.headers, running.faults, running.pauses, running.ranges = [], [], [], True
-    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=running.pauses.append))
+    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=running.pauses.append))
     threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
     yield running
     running.shutdown()
@@ -179,12 +180,12 @@ def test_the_zoo_loads_through_robustbench_and_keeps_no_quota_page(server, monke
     monkeypatch.setattr(zoo, "DRIVE", server.url + "/{}")
     server.body = b"<html>Quota exceeded</html>"
     with pytest.raises(UserError, match="HTML page"):
-        zoo.zoo_member(name, "cifar10", Path("ckpt"))
+        hubs.zoo_member(name, "cifar10", Path("ckpt"))
     assert left_behind() == []
-    network = zoo.zoo("cifar10")[name]["model"]()
+    network = hubs.zoo("cifar10")[name]["model"]()
     state = {f"module.{key}": value for key, value in network.state_dict().items() if key not in ("mu", "sigma")}
     server.body = saved({"state_dict": state})
-    assert torch.equal(zoo.zoo_member(name, "cifar10", Path("ckpt")).network.fc.weight, network.fc.weight)
+    assert torch.equal(hubs.zoo_member(name, "cifar10", Path("ckpt")).network.fc.weight, network.fc.weight)
 
 
 def test_a_zoo_checkpoint_that_robustbench_would_leave_random_is_refused():
@@ -192,7 +193,7 @@ def test_a_zoo_checkpoint_that_robustbench_would_leave_random_is_refused():
     path.parent.mkdir(parents=True)
     torch.save({"other": torch.zeros(1)}, path)
     with pytest.raises(UserError, match="lacks 161 of"):
-        zoo.zoo_member("Hendrycks2020AugMix", "imagenet", Path("ckpt"))
+        hubs.zoo_member("Hendrycks2020AugMix", "imagenet", Path("ckpt"))
 
 
 @pytest.mark.parametrize(("checksum", "asked"), [("", None), (MD5, "bytes=500-")])

@@ -13,7 +13,7 @@ from helpers import ROOT, python
 from tta_plugins import UserError
 from tta_plugins.config import registry
 from tta_plugins.config.loading import load_config
-from tta_plugins.hosts import marsden
+from tta_plugins.sweep import marsden
 
 
 def install(source, target):

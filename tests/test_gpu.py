@@ -2,12 +2,10 @@
 
 import pytest
 import torch
-from helpers import NEEDS_TEXT, any_method, images
+from helpers import NEEDS_TEXT, adapter, any_method, images
 from torch.overrides import TorchFunctionMode
 
-from tta_plugins.config.registry import BUILT_IN
-from tta_plugins.methods.wrappers.replay import Replay
-from tta_plugins.methods.wrappers.schedule import Schedule
+from tta_plugins.declarations import built_in
 from tta_plugins.run.device import find_device
 
 pytestmark = pytest.mark.gpu
@@ -37,7 +35,6 @@ def cuda(monkeypatch):
 def answers(method, step, device, sizes=SIZES):
     torch.manual_seed(1)
     found = [step(images(size, seed).to(device)).cpu() for seed, size in enumerate(sizes)]
-    method.check()
     method.reset()
     return torch.cat([*found, step(images(sizes[0]).to(device)).cpu()], dim=1)
 
@@ -50,31 +47,15 @@ def require_alike(ours, expected):
 def on_device(name, device):
     with DrawnOnTheCpu():
         method = any_method(name, device)
-        return answers(method, method.step, device, (1, 1) if name == "memo" else SIZES)
+        return answers(method, adapter(method), device, (1, 1) if name == "memo" else SIZES)
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
+@pytest.mark.parametrize("name", [name for name in built_in() if name not in NEEDS_TEXT])
 def test_cuda_predicts_as_the_cpu(name, cuda):
     require_alike(on_device(name, cuda), on_device(name, "cpu"))
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
+@pytest.mark.parametrize("name", [name for name in built_in() if name not in NEEDS_TEXT])
 def test_bfloat16_stays_finite(name, cuda):
-    schedule = Schedule(any_method(name, cuda), mixed_precision=True)
+    schedule = adapter(any_method(name, cuda), mixed_precision=True)
     assert all(schedule(images(1 if name == "memo" else 64, seed).to(cuda)).isfinite().all() for seed in (0, 1))
-
-
-@pytest.mark.parametrize("name", ["source", "norm", "tent", "rpl", "clesp"])
-def test_a_cuda_graph_predicts_as_the_eager_step(name, cuda):
-    eager, graphed = (any_method(name, cuda) for _ in "ab")
-    replay = Replay(graphed, SIZES[0])
-    require_alike(answers(graphed, replay.step, cuda), answers(eager, eager.step, cuda))
-    assert replay.replay is not None
-
-
-def test_a_model_that_waits_for_the_device_runs_eagerly(cuda):
-    eager, graphed = any_method("clesp", cuda), any_method("clesp", cuda)
-    graphed.members[0].register_forward_hook(lambda module, inputs, output: output if output.sum().item() else None)
-    replay = Replay(graphed, SIZES[0])
-    require_alike(answers(graphed, replay.step, cuda), answers(eager, eager.step, cuda))
-    assert replay.eager and torch.cuda.current_stream() == torch.cuda.default_stream()

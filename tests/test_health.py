@@ -8,15 +8,15 @@ import pytest
 from helpers import write_image
 from sklearn.metrics import cohen_kappa_score
 
-from tta_plugins.protocols import signs
-from tta_plugins.protocols.monitor import sampled
+from tta_plugins.core.monitor import sampled
+from tta_plugins.records import health
 
 
 def test_kappa_is_scikit_learns():
     members = np.random.default_rng(0).choice(3, (200, 1), p=[0.7, 0.2, 0.1]).repeat(3, 1)
     members[:60, 1], members[150:, 2] = 0, 2
     pairs = [cohen_kappa_score(members[:, a], members[:, b]) for a, b in ((0, 1), (0, 2), (1, 2))]
-    assert signs.kappa(members) == pytest.approx(np.mean(pairs)) and signs.kappa(members[:, :1]) is None
+    assert health.kappa(members) == pytest.approx(np.mean(pairs)) and health.kappa(members[:, :1]) is None
 
 
 @pytest.mark.parametrize(("classes", "fine", "collapsed"), [(2, 0.9, 0.95), (10, 0.4, 0.5), (1000, 0.3, 0.35)])
@@ -24,7 +24,7 @@ def test_collapse_by_the_share_of_one_class(classes, fine, collapsed):
     def stream(share):
         return np.where(np.arange(2000) < 2000 * share, 0, 1 + np.arange(2000) % (classes - 1))
 
-    assert [signs.has_collapsed(stream(share), classes) for share in (fine, collapsed)] == [False, True]
+    assert [health.has_collapsed(stream(share), classes) for share in (fine, collapsed)] == [False, True]
 
 
 def test_a_record_holds_the_signs_and_warns_of_collapse(demo, finish):

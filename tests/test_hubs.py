@@ -12,7 +12,7 @@ from PIL import Image
 
 from tta_plugins import adapt
 from tta_plugins.config.loading import load_config
-from tta_plugins.models.processors import read_processor
+from tta_plugins.models.huggingface import read_processor
 from tta_plugins.run.inputs import Inputs
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from tta_plugins import Member, UserError
 from tta_plugins.methods.deyo import DeYO
 from tta_plugins.methods.sar import SAR
-from tta_plugins.models.cifar_architectures import ARCHITECTURES
+from tta_plugins.models.cifar import ARCHITECTURES
 
 
 class HeadFirst(nn.Module):

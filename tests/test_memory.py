@@ -7,6 +7,7 @@ import torch
 from helpers import images, members, unchanged, weights
 
 from tta_plugins import CLESP, CLESPPlus, Optim, Tent
+from tta_plugins.core.method import Method
 from tta_plugins.methods.roid import ROID
 
 
@@ -25,7 +26,7 @@ def most_saved(method, batch):
         return saved
 
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor):
-        method.step(batch)
+        Method.forward(method, batch)
     return max(counts)
 
 
@@ -49,8 +50,3 @@ def test_clesp_plus_holds_one_members_graph():
 def test_roid_holds_no_more_than_tent():
     batch = images(64, side=32)
     assert most_saved(ROID(members(1)[0]), batch) < 1.05 * most_saved(Tent(members(1)[0]), batch)
-
-
-def test_memory_can_be_counted_on_the_meta_device():
-    counted = most_saved(CLESP([member.to("meta") for member in members()], chunk_size=16), images(64).to("meta"))
-    assert counted == pytest.approx(most_saved(CLESP(members(), chunk_size=16), images(64)), rel=0.1)

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from tta_plugins import UserError
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.models.checkpoints import load_weights
-from tta_plugins.models.cifar_architectures import ARCHITECTURES
+from tta_plugins.models.cifar import ARCHITECTURES
 from tta_plugins.models.providers import Needs, load_member, parse_member
 
 # In millions, for 10 and 100 classes, as published with the weights.

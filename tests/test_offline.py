@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from test_runner import interrupt
 
 from tta_plugins.data.batches import Samples
-from tta_plugins.protocols.splits import split_by_class
-from tta_plugins.protocols.stopping import Evidence, Rule, decide
+from tta_plugins.data.streams import split_by_class
+from tta_plugins.records.stopping import Evidence, Rule, decide
 from tta_plugins.run import offline
 
 ONE = ("CORRUPTION.TYPE", "pixelate", "CORRUPTION.NUM_EX", 400)

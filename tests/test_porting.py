@@ -2,13 +2,21 @@
 
 import pytest
 import torch
-from helpers import images, members
+from helpers import adapter, images, members
 from torch import nn
 
-from tta_plugins import Member, ModelMethod, Option, adapt, check_method, entropy, norm_parameters, use_batch_statistics
+from tta_plugins import (
+    Member,
+    ModelMethod,
+    Option,
+    UserError,
+    adapt,
+    check_method,
+    entropy,
+    norm_parameters,
+    use_batch_statistics,
+)
 from tta_plugins.methods.tent import Tent
-from tta_plugins.methods.wrappers.per_member import PerMember
-from tta_plugins.methods.wrappers.schedule import Schedule
 
 
 class Ported(ModelMethod):
@@ -63,7 +71,7 @@ def test_a_state_dict_without_the_optimizer_still_loads_and_to_moves_the_optimiz
 
 
 def test_a_layer_without_stored_statistics_still_gets_the_whole_window():
-    windowed = Schedule(PerMember([Ported(members(1)[0])]), window=8)
+    windowed = adapter(Ported(members(1)[0]), window=8)
     answers = [windowed(image[None]) for image in images(4)]
     torch.testing.assert_close(answers[-1][0], members(1)[0].train()(images(4))[-1:])
 
@@ -89,7 +97,7 @@ def test_train_mode_is_not_undone_in_silence():
             ModelMethod.__init__(self, model)
             model.train()
 
-    with pytest.warns(UserWarning, match="use_batch_statistics"):
+    with pytest.raises(UserError, match="use_batch_statistics"):
         Training(members(1)[0])
 
 
@@ -115,23 +123,9 @@ class Drifting(Tent):
         return super().adapt(images)
 
 
-def test_an_episodic_reset_copies_only_what_was_trained_unless_a_subclass_may_write_more():
-    for kind, copied in ((Tent, False), (Drifting, True)):
-        model = members(1)[0]
-        schedule = Schedule(PerMember([kind(model)]), reset_each_batch=True)
-        first, writes = schedule(images()), model[0].weight._version
-        assert torch.equal(schedule(images()), first) and (model[0].weight._version > writes) == copied
-
-
-class OfAnEarlierRelease(Tent):
-    def standalone(self, images):
-        return [network.append(nn.Tanh()) for network in super().standalone(images)]
-
-
-def test_the_earlier_names_of_a_methods_attributes_still_work():
-    method = OfAnEarlierRelease(members(1)[0])
-    torch.testing.assert_close(method.guarded_step(images()), Tent(members(1)[0])(images()))
-    assert isinstance(PerMember([method]).standalone(images())[0][-1], nn.Tanh)
+def test_an_episodic_reset_undoes_writes_to_frozen_weights_too():
+    step = adapter(Drifting(members(1)[0]), reset_each_batch=True)
+    assert torch.equal(step(images()), step(images()))
 
 
 class Prototypes(ModelMethod):
@@ -166,14 +160,3 @@ def test_a_port_that_removed_the_stored_statistics_exports_with_the_streams():
     method(images())
     model.load_state_dict(method.export().state_dict())
     torch.testing.assert_close(model(images()), method.predict(images()), atol=0.02, rtol=0)
-
-
-class WithItsOwnPasses(Tent):
-    def __init__(self, model):
-        super().__init__(model)
-        self.passes = 3
-
-
-def test_a_plugin_may_already_have_an_attribute_called_passes(demo, finish):
-    run = finish(*demo("tent", "MODEL.ADAPTATION", "python:test_porting:WithItsOwnPasses", "MODEL.ADD_VIEWS", True))
-    assert run.record["passes"]["forward"] == 3  # counted: its own, and the two views

@@ -14,9 +14,9 @@ from torch.nn import functional as F
 
 from tta_plugins import Optim
 from tta_plugins.methods.unient import UniEnt
-from tta_plugins.protocols import predictions
-from tta_plugins.protocols.scores import SCORES, Score, scores_of
-from tta_plugins.protocols.time_limit import batches_missed
+from tta_plugins.records import predictions
+from tta_plugins.records.predictions import SCORES, Score, scores_of
+from tta_plugins.run.loop import batches_missed
 
 
 def submits(command):
@@ -82,7 +82,7 @@ def test_under_a_time_limit_tent_learns_from_every_other_batch(demo, finish, com
 
 def test_measured_time_decides_by_default(demo, finish, monkeypatch):
     ticks = iter(np.cumsum([0, 2.5, 0, 1, 0, 1, 0, 1] * 9))  # a step, the plain model, and two plain passes
-    monkeypatch.setattr("tta_plugins.run.online.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+    monkeypatch.setattr("tta_plugins.run.loop.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
     run = finish(*demo("tent", "TEST.BATCH_SIZE", 50, "TEST.STREAM_SPEED", 1))
     assert run.predictions["skipped"][::50].tolist() == [0, 1, 1, 0, 1, 1, 0, 1]
 

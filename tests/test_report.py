@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT, python
 from scipy import stats
 
-from tta_plugins.results import statistics
+from tta_plugins.report import statistics
 
 TEMPLATE = ROOT / "tests/stored/format1/run/results.json"
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from helpers import ROOT, write_cifar
 
-from tta_plugins.catalogue import CORRUPTIONS
-from tta_plugins.config.reading import read_overrides
-from tta_plugins.results import record
-from tta_plugins.results.comparison import Row, Run
-from tta_plugins.results.published import verdicts
-from tta_plugins.results.published.settings import literature
-from tta_plugins.sweep import reproducing
+from tta_plugins.config.files import read_overrides
+from tta_plugins.names import CORRUPTIONS
+from tta_plugins.records import record
+from tta_plugins.report import published
+from tta_plugins.report.comparison import Row, Run
+from tta_plugins.report.published import literature
+from tta_plugins.sweep import reproduce
 
 CIFAR = literature().settings["cifar10c"]
 SOURCE, NORM = (np.array(CIFAR.rows[name].errors) for name in ("source", "norm"))
@@ -34,7 +34,7 @@ def judged(change=lambda made: None, keys=(), **errors):
     for method, values in ({"source": SOURCE, "norm": NORM, "roid": 16.4, "clesp_plus": 12.0} | errors).items():
         change(made := official(method, values))
         rows[method] = Row(method, [Run(made, "")], "mean_logit")
-    return verdicts.judge("cifar10c", CIFAR, rows, {name: keys if name == "roid" else () for name in rows})
+    return published.judge("cifar10c", CIFAR, rows, {name: keys if name == "roid" else () for name in rows})
 
 
 def test_each_published_row_averages_to_its_mean_and_names_known_sources():
@@ -90,7 +90,7 @@ def test_source_and_norm_say_what_is_wrong_and_then_nothing_passes(errors, named
 
 def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
     words = ["ROID.MOMENTUM_SRC", "0.9", "DATA_DIR", "elsewhere", "CLEAN_DIR", "mine", "RNG_SEED", "7"]
-    changed = reproducing.plan("cifar10c", read_overrides(words), ["roid", "eata"]).changed_keys
+    changed = reproduce.plan("cifar10c", read_overrides(words), ["roid", "eata"]).changed_keys
     assert changed == {
         "source": [], "norm": [], "roid": ["ROID.MOMENTUM_SRC: 0.9, not 0.99"], "eata": ["CLEAN_DIR: 'mine', not ''"]
     }  # fmt: skip
@@ -100,7 +100,7 @@ def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
 
 @pytest.mark.parametrize("name", [name for name in literature().settings if "clip" not in name])
 def test_each_sweep_is_its_published_setting(name):
-    planned = reproducing.plan(name, {}, [])
+    planned = reproduce.plan(name, {}, [])
     assert set(planned.changed_keys) == {*planned.setting.rows, "clesp_plus"} and len(planned.jobs) == 55
     for cfg in (job.config.cfg for job in planned.jobs):
         assert planned.setting.members[:1] == cfg.MODEL.MEMBERS and cfg.TEST.SHUFFLE and cfg.SETTING == "continual"
@@ -111,7 +111,7 @@ def test_each_sweep_is_its_published_setting(name):
 
 @pytest.mark.parametrize("name", [name for name in literature().settings if "clip" in name])
 def test_each_published_row_of_clip_has_its_runs(name):
-    planned = reproducing.plan(name, {}, [])
+    planned = reproduce.plan(name, {}, [])
     assert set(planned.changed_keys) == {*planned.setting.rows, "vte", "stata", "clesp_plus"}
     assert {job.config.dataset.name for job in planned.jobs} == {planned.setting.dataset}
 
@@ -138,7 +138,7 @@ def test_on_mock_data_it_runs_source_and_norm_first_resumes_and_passes_only_if_a
         figure = as_if_published.rows[made["method"]]
         figure.mean, figure.errors = made["mean_error"], [domain["error"] for domain in made["domains"]]
     monkeypatch.setitem(literature().settings, "cifar10c", as_if_published)
-    monkeypatch.setattr(verdicts, "departures", lambda *_: [])
+    monkeypatch.setattr(published, "departures", lambda *_: [])
     again = command(*words)
     assert again.status == 0 and "3 finished, 0 to do" in again.out and again.out.count("reproduced") == 5
     as_if_published.rows["tent"].mean += 2.5

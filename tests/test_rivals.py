@@ -11,16 +11,14 @@ from torch.nn import functional as F
 from torchvision.models import VisionTransformer
 
 from tta_plugins import Optim, UserError, adapt
-from tta_plugins.methods import adacontrast, rmt, santa, spa
-from tta_plugins.methods.cmf import CMF
+from tta_plugins.methods import adacontrast, rmt, spa
 from tta_plugins.methods.coca import COCA
 from tta_plugins.methods.cotta import CoTTA
-from tta_plugins.methods.foa import FOA
+from tta_plugins.methods.foa import CMA, FOA
 from tta_plugins.methods.lame import LAME
 from tta_plugins.methods.neo import NEO
-from tta_plugins.methods.norm_ema import NormEMA
-from tta_plugins.methods.parts.cma import CMA
-from tta_plugins.methods.roid import ROID
+from tta_plugins.methods.norm import NormEMA
+from tta_plugins.methods.roid import CMF, ROID
 from tta_plugins.methods.sar import SAR
 from tta_plugins.methods.zerosiam import ZeroSiam
 
@@ -98,9 +96,9 @@ def supervised_contrast(plain, projector, features, augmented):
 
 
 def test_santa(monkeypatch):
-    monkeypatch.setattr(santa, "cotta_view", darker)
+    monkeypatch.setattr(rmt, "cotta_view", darker)
     model, plain = pair()
-    method = santa.SANTA(model, UNIT_STEP, [(CLEAN, LABELS)])
+    method = rmt.SANTA(model, UNIT_STEP, [(CLEAN, LABELS)])
     anchor = plain(X).detach()
     loss = (cross(plain(X), anchor) + cross(plain(darker(X)), anchor)).mean() / 2
     loss = loss + supervised_contrast(plain, deepcopy(method.projector), plain[:-1](X), plain[:-1](darker(X)))
@@ -244,11 +242,14 @@ def test_cma_solves_an_ill_conditioned_quadratic():
 def test_a_vit_gets_its_published_rate_and_a_resnet_beside_it_keeps_its_own(name):
     def rates_under(**keys):
         method = adapt([members(1)[0], tiny_vit()], f"cfgs/imagenetc/{name}.yaml", **keys).method
-        return [inner.optimizer.settings.lr for inner in method.members]
+        return [inner.optimizer.param_groups[0]["lr"] for inner in method.members]
 
     assert rates_under() == rates_under(**{"OPTIM.LR": "2.5e-4"}) == rates_under(lr=2.5e-4) == [2.5e-4, 1e-3]
     assert rates_under(**{"OPTIM.VIT_LR": 0}) == [2.5e-4] * 2 and rates_under(lr=0.1) == [0.1] * 2
-    rates = [SAR(net, Optim("SGD", 2.5e-4, vit_lr=1e-3)).optimizer.settings.lr for net in (members(1)[0], tiny_vit())]
+    rates = [
+        SAR(net, Optim("SGD", 2.5e-4, vit_lr=1e-3)).optimizer.param_groups[0]["lr"]
+        for net in (members(1)[0], tiny_vit())
+    ]
     assert rates == [2.5e-4, 1e-3]
 
 

@@ -9,14 +9,14 @@ import pytest
 import torch
 from helpers import ROOT, network, write_cifar
 
-from tta_plugins.methods.wrappers.schedule import Schedule
-from tta_plugins.protocols.scoring import Scorer, summarise
+from tta_plugins.core.adapter import Adapter
+from tta_plugins.run.scoring import Scorer, summarise
 from tta_plugins.utils import console
 
 
 def interrupt(monkeypatch, after, error=KeyboardInterrupt):
     """Fail once, when the method has seen `after` batches."""
-    forward, calls = Schedule.forward, []
+    forward, calls = Adapter.step, []
 
     def failing(self, images):
         calls.append(len(images))
@@ -24,7 +24,7 @@ def interrupt(monkeypatch, after, error=KeyboardInterrupt):
             raise error
         return forward(self, images)
 
-    monkeypatch.setattr(Schedule, "forward", failing)
+    monkeypatch.setattr(Adapter, "step", failing)
     return calls
 
 
@@ -149,7 +149,6 @@ def test_a_diverging_run_leaves_no_result(demo, refused):
         (("MODEL.MEMBERS", "[demo:deep,python:helpers:three]"), "python:helpers:three has 3"),
         (("MODEL.MEMBERS", "[demo:deep,python:helpers:without_norm]"), "on python:helpers:without_norm"),
         (("MODEL.MEMBERS", "cifar:resnet21"), "Did you mean 'resnet20'"),
-        (("SPEED.CUDA_GRAPH", True, "DEVICE", "cpu"), "needs a CUDA device"),
     ],
 )
 def test_refusals_come_before_any_work(demo, refused, words, message):

@@ -6,13 +6,13 @@ import pytest
 from helpers import NEEDS_TEXT, ROOT, write_cifar, write_image
 
 from tta_plugins import UserError
-from tta_plugins.built_in import run_name
-from tta_plugins.config.finding import packaged_configs
+from tta_plugins.config.files import packaged_configs
 from tta_plugins.config.loading import load_config
 from tta_plugins.data.imagenet import robustbench_list
 from tta_plugins.models.providers import parse_member
-from tta_plugins.run.naming import run_folder
-from tta_plugins.sweep.planning import plan_sweep
+from tta_plugins.names import run_name
+from tta_plugins.run.plan import run_folder
+from tta_plugins.sweep.grid import plan_sweep
 
 PATHS = [f"{folder}/{name}" for folder, names in packaged_configs().items() for name in names]
 SWEEPS = [path for path in PATHS if "sweeps" in path]

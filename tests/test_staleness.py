@@ -12,11 +12,9 @@ from helpers import tiny_vit, write_cifar, write_image
 from test_data import CIFAR
 from test_runner import interrupt
 
-from tta_plugins.catalogue import REVISIONS
 from tta_plugins.config.loading import load_config
-from tta_plugins.config.registry import BUILT_IN, method_class
-from tta_plugins.run.naming import run_folder
-from tta_plugins.utils.code_hash import code_hash
+from tta_plugins.run.plan import run_folder
+from tta_plugins.utils.imports import code_hash
 
 PLUGIN = """
 from tta_plugins import NormTuning, entropy
@@ -165,8 +163,3 @@ def test_a_run_that_was_named_with_its_published_rate_is_found_again():
     Path("logs/imagenetc_spa_continual_seed1_1941fad6").mkdir(parents=True)
     Path("logs/imagenetc_spa_continual_seed1_1941fad6/config.yaml").write_text(config.to_yaml())
     assert run_folder(config) == Path("logs/imagenetc_spa_continual_seed1_1941fad6")
-
-
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_every_built_in_method_takes_its_revision_from_the_catalogue(name):
-    assert method_class(name).revision == REVISIONS.get(name, 1)

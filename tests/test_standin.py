@@ -10,8 +10,7 @@ import torch
 from helpers import ROOT, python
 from PIL import Image
 
-from tta_plugins.models.cifar import cifar_member
-from tta_plugins.models.cifar_architectures import ARCHITECTURES
+from tta_plugins.models.cifar import ARCHITECTURES, cifar_member
 
 # Marsden and Döbler's classes on resnet20: mean error and tolerance.
 REFERENCE = {
@@ -50,17 +49,6 @@ def test_reference_errors(standin, finish, name):
         pytest.skip("slow; set TTA_STANDIN_ALL")
     record = finish(*on_standin(standin, name), "MODEL.ARCH", "cifar:resnet20", "CORRUPTION.NUM_EX", 1000).record
     assert record["mean_error"] == pytest.approx(REFERENCE[name][0], abs=REFERENCE[name][1])
-
-
-@pytest.mark.parametrize("name", [name for name in REFERENCE if name != "rdumb"])  # ETA, until its 1,000th step
-def test_the_committed_runs_are_within_tolerance(name):
-    in_file_order = [ROOT / "logs/reference" / folder for folder in ("continual", "baselines")]  # as the reference is
-    paths = [path for folder in in_file_order for path in folder.glob(f"cifar10c_{name}_continual_*/results.json")]
-    records = [json.loads(path.read_text()) for path in paths]
-    whole = [r for r in records if r["name"] == name and [d["samples"] for d in r["domains"]] == [1000] * 15]
-    assert {record["members"][0]["name"] for record in whole} == {"cifar:resnet20"}
-    errors = [np.mean([domain["member_errors"][0] for domain in record["domains"]]) for record in whole]
-    assert errors == pytest.approx([REFERENCE[name][0]] * len(whole), abs=REFERENCE[name][1])
 
 
 def test_todays_code_gives_the_readmes_headline_record_on_its_first_corruption(standin, finish):

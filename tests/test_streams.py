@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tta_plugins import UserError
-from tta_plugins.catalogue import SETTINGS
 from tta_plugins.config.loading import load_config
+from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.images import ArrayImages
-from tta_plugins.protocols import streams
-from tta_plugins.protocols.ordering import choose_images, dirichlet_order, order_stage
+from tta_plugins.data.streams import choose_images, dirichlet_order, order_stage
+from tta_plugins.names import SETTINGS
 from tta_plugins.run.plan import stream_of
 
 LABELS = np.random.default_rng(0).permutation(np.arange(240) % 3)

@@ -12,8 +12,8 @@ from test_data import CIFAR
 from test_models import Payload
 
 from tta_plugins import UserError
-from tta_plugins.catalogue import CORRUPTIONS
-from tta_plugins.results import robustbench_export, submission, tracks
+from tta_plugins.leaderboard import robustbench, submission, tracks
+from tta_plugins.names import CORRUPTIONS
 
 STORED = ROOT / "tests/stored/format1"
 CREDITS = dict.fromkeys(("authors", "paper", "link", "venue"), "")
@@ -130,8 +130,8 @@ def test_a_track_is_met_or_the_departure_is_exact():
 
 
 def test_robustbenchs_format():
-    cells = [*robustbench_export.CELLS, ("clean", 0)]
-    folder = robustbench_export.export(standard_record(cells), CREDITS, Path("model_info"))
+    cells = [*robustbench.CELLS, ("clean", 0)]
+    folder = robustbench.export(standard_record(cells), CREDITS, Path("model_info"))
     info = json.loads((folder / "tent.json").read_text())
     assert (folder, info["clean_acc"], info["corruptions_acc"]) == (
         Path("model_info/cifar10/corruptions"),
@@ -139,7 +139,7 @@ def test_robustbenchs_format():
         "70.00",
     )
     counted = standard_record(cells, method="new", passes={"forward": 2.5})
-    assert robustbench_export.model_info(counted, CREDITS)["number_forward_passes"] == 8  # three members
+    assert robustbench.model_info(counted, CREDITS)["number_forward_passes"] == 8  # three members
     lines = (folder / "unaggregated_results.csv").read_text().splitlines()
     assert [line.split(",")[:3] for line in lines] == [
         ["", *["gaussian_noise"] * 2],
@@ -147,7 +147,7 @@ def test_robustbenchs_format():
         ["tent", "0.9", "0.8"],
     ]
     with pytest.raises(UserError, match="lacks 1 of them, such as clean"):
-        robustbench_export.model_info(standard_record(cells[:-1]), CREDITS)
+        robustbench.model_info(standard_record(cells[:-1]), CREDITS)
 
 
 def test_robustbenchs_format_refuses_less_before_writing(refused):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, python
 
-from tta_plugins.sweep import slurm
+from tta_plugins.sweep import workers
 
 
 @pytest.fixture
@@ -76,10 +76,10 @@ def test_the_array_runs_through_submitit(sweep, command, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     partition = os.environ.get("TTA_SLURM_PARTITION")
     if not partition:
-        monkeypatch.setattr(slurm, "_executor", lambda folder: submitit.AutoExecutor(folder, cluster="local"))
+        monkeypatch.setattr(workers, "_executor", lambda folder: submitit.AutoExecutor(folder, cluster="local"))
     words = (*sweep("RNG_SEED: 1", ["tent"]), "--slurm", "--gpus", 0, "--time", 5, "--partition", partition or "any")
     assert command(*words).status == 0 and len(finished()) == 1
-    assert slurm.Task().checkpoint("plan.yaml").args == ("plan.yaml",)
+    assert workers.Task().checkpoint("plan.yaml").args == ("plan.yaml",)
 
 
 def test_slurm_without_slurm(sweep, refused, monkeypatch):
@@ -100,7 +100,7 @@ def cluster(monkeypatch):
         Path("bin", name).write_text(f"#!/bin/sh\n{script}\n")
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(slurm, "SECONDS_BETWEEN_LOOKS", 0.01)
+    monkeypatch.setattr(workers, "SECONDS_BETWEEN_LOOKS", 0.01)
     return lambda: {line.removeprefix("#SBATCH --") for line in Path("script").read_text().splitlines()}
 
 

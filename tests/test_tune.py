@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from helpers import write_cifar, write_image
 
-from tta_plugins.catalogue import EXTRA_CORRUPTIONS
 from tta_plugins.config.loading import load_config
+from tta_plugins.names import EXTRA_CORRUPTIONS
 
 
 def tune(configs, grid, *words):

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tta_plugins import UserError, adapt
+from tta_plugins.core.monitor import sampled
 from tta_plugins.data.digits import as_images
-from tta_plugins.library.comparing import paired_errors
+from tta_plugins.library.adapted import _paired_errors
 from tta_plugins.models.demo import demo_member
-from tta_plugins.protocols import verdict
-from tta_plugins.protocols.monitor import sampled
+from tta_plugins.records import health
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably|The images seem")
 
@@ -36,12 +36,12 @@ def test_the_sample_meets_every_camera_whatever_the_batches():
 
 
 def test_harm_by_hand():
-    source = verdict.Answers(np.array([0, 0, 1, 1]), np.full(4, 0.9), np.array([1, 1, 1, 1.0]))
-    adapted = verdict.Answers(np.array([0, 0, 0, 1]), np.full(4, 0.8), np.array([2, 0, 5, 0.0]))
+    source = health.Answers(np.array([0, 0, 1, 1]), np.full(4, 0.9), np.array([1, 1, 1, 1.0]))
+    adapted = health.Answers(np.array([0, 0, 0, 1]), np.full(4, 0.8), np.array([2, 0, 5, 0.0]))
     narrowed = (6 / 12 - 4 / 12) / 0.5
     expected = 0.5 * (2 / 3 - 0.5) + 0.5 * 0.1 / 0.5 + 4 * narrowed / 4
-    assert verdict.harm(adapted, source, 2, False) == pytest.approx(expected)
-    assert verdict.harm(adapted, source, 2, True) == pytest.approx(expected + (2 / 3 - 0.5) / 0.55)
+    assert health.harm(adapted, source, 2, False) == pytest.approx(expected)
+    assert health.harm(adapted, source, 2, True) == pytest.approx(expected + (2 / 3 - 0.5) / 0.55)
 
 
 @pytest.mark.parametrize("name", ["tent", "roid"])
@@ -94,6 +94,6 @@ def test_the_interval_covers_the_true_difference():
     generator, covered = np.random.default_rng(0), 0
     for _ in range(1000):
         outcome = torch.tensor(generator.choice(4, 40, p=[0.7, 0.05, 0.15, 0.1]))  # who is wrong: none, one, both
-        low, high = paired_errors(outcome % 2 == 1, outcome > 1)["interval"]
+        low, high = _paired_errors(outcome % 2 == 1, outcome > 1)["interval"]
         covered += low <= -10 <= high
     assert 935 < covered < 985

@@ -6,7 +6,7 @@ import torch
 from helpers import images, members
 
 from tta_plugins import CLESPPlus, Optim, adapt
-from tta_plugins.methods.clesp_plus import method as clesp_plus
+from tta_plugins.methods import clesp_plus
 
 VIEWS = {"MODEL.ADD_VIEWS": True}
 
@@ -21,7 +21,7 @@ def test_a_baseline_given_the_views_learns_as_it_does_without(demo, finish):
 def test_views_and_weights_are_those_of_clesp_plus(monkeypatch):
     """Without BatchNorm, centring and the source candidate, nothing else tells the two apart."""
     monkeypatch.setattr(clesp_plus, "CENTRING", 0)
-    monkeypatch.setattr("tta_plugins.methods.clesp_plus.weighing.HEAD_START", -1000)
+    monkeypatch.setattr("tta_plugins.methods.views.HEAD_START", -1000)
     networks = members(2, norm=lambda width: torch.nn.GroupNorm(2, width))
     control, ours = adapt(networks, "source", **VIEWS), CLESPPlus(networks, Optim(lr=0), watch_skew=False)
     for seed in range(3):
@@ -40,8 +40,10 @@ def test_a_reset_forgets_the_weighing_and_a_state_from_before_it_had_a_memory_lo
     method = adapt(members(2), "tent", **VIEWS)
     first = method(images(8))
     method(images(8, seed=1))
-    method.load_state_dict({name: value for name, value in method.state_dict().items() if ".memory." not in name})
-    method.reset()
+    clesp_plus.load_state_dict(
+        {name: value for name, value in clesp_plus.state_dict().items() if ".memory." not in name}
+    )
+    clesp_plus.reset()
     assert torch.equal(method(images(8)), first)
 
 

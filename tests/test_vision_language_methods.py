@@ -13,12 +13,11 @@ from scipy import special, stats
 from torch.nn import functional as F
 
 from tta_plugins import Optim, UserError, adapt, zero_shot
-from tta_plugins.methods.parts.crops import CropMethod
+from tta_plugins.core.features import CropMethod
 from tta_plugins.methods.stata import StatA
 from tta_plugins.methods.tda import TDA
 from tta_plugins.methods.tpt import TPT
-from tta_plugins.methods.vte import VTE
-from tta_plugins.methods.zero import ZERO
+from tta_plugins.methods.vte import VTE, ZERO
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably")
 

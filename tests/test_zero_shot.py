@@ -16,7 +16,7 @@ from torchvision.transforms.functional import to_tensor
 
 from tta_plugins import UserError, adapt, zero_shot
 from tta_plugins.config.loading import load_config
-from tta_plugins.models.vision_language.prompts import ensemble, readable
+from tta_plugins.models.zero_shot import ensemble, readable
 from tta_plugins.run.inputs import Inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably")

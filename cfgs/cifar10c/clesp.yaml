@@ -1,9 +1,2 @@
-_BASE_: base.yaml
-MODEL:
-  ADAPTATION: clesp
-OPTIM:
-  METHOD: Adam
-  LR: 1e-3
-CLESP:
-  LOSS_SCALE: 1e-10
-  GUARD: 0.99  # the rollback without labels, which is not in the paper; 0 switches it off
+# CLESP as published, with a rollback that needs no labels. docs/clesp.md has its keys.
+_BASE_: [base.yaml, ../methods/clesp.yaml]

@@ -1,14 +1,2 @@
-# The papers' offline protocol, in which clesp_plus teaches every member. It uses no labels, and the last epoch stands.
-_BASE_: base.yaml
-SETTING: offline
-MODEL:
-  ADAPTATION: clesp_distil
-TEST:
-  BATCH_SIZE: 64
-OPTIM:
-  METHOD: Adam
-  LR: 1e-3
-OFFLINE:
-  EPOCHS: 3
-  SPLIT: [90, 0, 10]
-  STOP: none
+# CLESP+ teaches every member, offline. See docs/clesp_distil.md.
+_BASE_: [base.yaml, ../methods/clesp_distil.yaml]

@@ -1,6 +1,2 @@
-_BASE_: base.yaml
-MODEL:
-  ADAPTATION: clesp_plus
-OPTIM:
-  METHOD: Adam
-  LR: 2e-3
+# CLESP+. docs/clesp_plus.md has its keys.
+_BASE_: [base.yaml, ../methods/clesp_plus.yaml]

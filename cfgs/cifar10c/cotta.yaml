@@ -1,7 +1,2 @@
-# AP is the standard value for the literature's single model. `auto` works it out for each member, from clean images.
-_BASE_: base.yaml
-MODEL:
-  ADAPTATION: cotta
-COTTA:
-  RST: 0.01
-  AP: 0.92
+# CoTTA. docs/methods.md has its keys, and how to set COTTA.AP for other members.
+_BASE_: [base.yaml, ../methods/cotta.yaml]

@@ -1,8 +1,2 @@
-_BASE_: base.yaml
-MODEL:
-  ADAPTATION: eata
-EATA:
-  D_MARGIN: 0.4
-  FISHER_ALPHA: 1
-SOURCE:
-  NUM_SAMPLES: 2000
+# EATA. docs/methods.md has its keys.
+_BASE_: [base.yaml, ../methods/eata.yaml]

@@ -1,3 +1,2 @@
-_BASE_: base.yaml
-MODEL:
-  ADAPTATION: source
+# No adaptation.
+_BASE_: [base.yaml, ../methods/source.yaml]

@@ -1,3 +1,2 @@
-_BASE_: base.yaml
-MODEL:
-  ADAPTATION: tent
+# Tent. docs/methods.md has the baselines and their keys.
+_BASE_: [base.yaml, ../methods/tent.yaml]

@@ -1,6 +1,4 @@
 # ETA: EATA without its Fisher penalty, so without source data.
-MODEL:
-  ADAPTATION: eata
+_BASE_: eata.yaml
 EATA:
-  D_MARGIN: 0.4
   FISHER_ALPHA: 0

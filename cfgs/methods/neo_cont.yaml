@@ -1,6 +1,5 @@
 # NEO for streams that change.
+_BASE_: neo.yaml
 DESC: neo_cont
-MODEL:
-  ADAPTATION: neo
 NEO:
   RATE: 0.1

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from tta_plugins import cli
-from tta_plugins.methods.clesp_distil import image_keys
-from tta_plugins.models.vision_language.from_hf import _ImageTower
+from tta_plugins.core.state import image_keys
 
 STREAM = "CORRUPTION.TYPE art_painting,cartoon,sketch CORRUPTION.IMAGE_SIZE 128 CORRUPTION.SUBSET random"
 MANY_VIEWS = "CORRUPTION.NUM_EX 7 SAVE_DIR logs/reference/siglip_views"

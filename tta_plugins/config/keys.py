@@ -1,12 +1,18 @@
-"""Every key that belongs to no single method, with its default. docs/config.md explains them."""
+"""Every key that belongs to no single method, the peers' spellings, and from text as typed to a key's type."""
 
+import csv
+import json
+import math
 from typing import Any, NamedTuple
 
-from tta_plugins.catalogue import RULES, TUNING_RULES
-from tta_plugins.methods.base import Method
-from tta_plugins.methods.parts.construction import argument_defaults
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.options import Option
+from tta_plugins.config.files import parse_yaml, read_text
+from tta_plugins.core.method import Method
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.data.registry import dataset_class
+from tta_plugins.declarations import AUTO, Option, argument_defaults, options_of
+from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.names import RULES, TUNING_RULES
+from tta_plugins.utils.files import user_path
 
 
 class Key(NamedTuple):
@@ -91,7 +97,6 @@ CORE = dict(
         _key("CUDNN.BENCHMARK", True),
         _key("SPEED.CHANNELS_LAST", "cpu", choices=("never", "cpu", "always")),
         _key("SPEED.KEEP_MEMORY", True),
-        _key("SPEED.CUDA_GRAPH", False),
         _key("SPEED.CHUNK_SIZE", 0, low=0),
         _key("TUNED.TRIALS", 0, low=0),
         _key("TUNED.RULE", "error", choices=TUNING_RULES),
@@ -119,20 +124,176 @@ OPTIM_FIELDS = {
 
 
 def method_keys(method: type[Method]) -> dict[str, Key]:
-    defaults = argument_defaults(method)
-    return {option.key.upper(): Key(defaults[argument], option, None) for argument, option in method.options.items()}
+    return {each.key.upper(): Key(each.default, each, None) for each in options_of(method).values()}
 
 
-def preferred_by(method: type[Method]) -> dict[str, Any]:
-    """The method's own defaults for keys that all methods share."""
-    preferred = {"MODEL.COMBINE": getattr(method, "default_combine", "mean_logit")}
+def optim_keys(method: type[Method]) -> dict[str, Any]:
+    """The optimizer that the method's constructor names as its own, if any."""
     optim = argument_defaults(method).get("optim")
-    if isinstance(optim, Optim):
-        preferred |= {key: getattr(optim, field) for key, field in OPTIM_FIELDS.items()}
-    return preferred | dict(method.preferred_keys)
+    is_own = isinstance(optim, Optim) and optim is not DATA_SETS_OPTIM
+    return {key: getattr(optim, field) for key, field in OPTIM_FIELDS.items()} if is_own else {}
 
 
 def published_vit_lr(method: type[Method], values: dict[str, Any]) -> float:
     """The default of OPTIM.VIT_LR. `Optim.on` gives it to the members that turn out to be transformers."""
-    resnet, vit = method.resnet_and_vit_lr or (0.0, 0.0)
-    return vit if (values["OPTIM.METHOD"], values["OPTIM.LR"]) == ("SGD", resnet) else 0.0
+    return method.declared.vit_lr.get(values["OPTIM.LR"], 0.0) if values["OPTIM.METHOD"] == "SGD" else 0.0
+
+
+RENAMED = {"OPTIM.MT": "M_TEACHER.MOMENTUM", "OPTIM.RST": "COTTA.RST", "OPTIM.AP": "COTTA.AP"}
+
+# Accepted at the peers' default, which asks for nothing that we don't do.
+ONLY_AT_DEFAULT = {
+    "ADACONTRAST.CE_SUP_TYPE": "weak_strong",
+    "ADACONTRAST.CE_TYPE": "standard",
+    "ADACONTRAST.CONTRAST_TYPE": "class_aware",
+    "ADACONTRAST.DIST_TYPE": "cosine",
+    "ADACONTRAST.REFINE_METHOD": "nearest_neighbors",
+    "BN.EPS": 1e-5,
+    "BN.MOM": 0.1,
+    "CLIP.FREEZE_TEXT_ENCODER": True,
+    "CMF.TYPE": "lp",
+    "CONTRAST.MODE": "all",
+    "DEYO.OCCLUSION_SIZE": 112,
+    "DEYO.ROW_START": 56,
+    "DEYO.COLUMN_START": 56,
+    "LAME.SIGMA": 1.0,
+    "LOG_DEST": "log.txt",
+    "LOG_TIME": "",
+    "PRINT_EVERY": -1,
+    "SOURCE.NUM_WORKERS": 4,
+    "SOURCE.PERCENTAGE": 1.0,
+    "TEST.DEBUG": False,
+    "TPT.CLASS_TOKEN_POS": "end",
+    "TPT.N_CTX": 4,
+}
+_OTHER_METHODS = ("GTTA",)
+
+
+def refuse_other_methods(key: str) -> None:
+    if key.partition(".")[0] in _OTHER_METHODS:
+        raise UserError(f"{key} belongs to a method of Marsden and Döbler's framework that is not implemented here.")
+
+
+def implied(values: dict[str, Any]) -> dict[str, Any]:
+    """What the peers fix in their scripts and leave out of their files. A key that the user sets wins."""
+    dataset = dataset_class(values["CORRUPTION.DATASET"])
+    defaults = {"CORRUPTION.NUM_EX": dataset.standard_count, **dataset.implied_keys}
+    if values["PEER"] == "tent":
+        defaults["SETTING"] = "reset_each_shift"
+    if values["PEER"] == "marsden":
+        defaults["TEST.SHUFFLE"] = True
+        if values["CORRUPTION.NUM_EX"] != -1:
+            defaults["CORRUPTION.SUBSET"] = "random"
+        elif "correlated" in values["SETTING"]:
+            defaults["CORRUPTION.NUM_EX"] = -1
+    return defaults
+
+
+def _from_json(content: object) -> list[str]:
+    """A list, or a mapping between names and the numbers from 0, either way round."""
+    if isinstance(content, dict):
+        numbered = all(isinstance(value, int) for value in content.values())
+        pairs = {value: key for key, value in content.items()} if numbered else {int(k): v for k, v in content.items()}
+        if sorted(pairs) != list(range(len(content))):
+            raise ValueError("its numbers do not run from 0 without a gap")
+        content = [pairs[number] for number in range(len(pairs))]
+    if not isinstance(content, list) or not all(isinstance(name, str | int) for name in content):
+        raise ValueError("it holds neither a list of names nor a mapping between names and numbers")
+    return [str(name) for name in content]
+
+
+def class_names(key: str, items: list[str]) -> list[str]:
+    """No classifier has one class, so a single item is a file: JSON, or a name per line, or one line with commas."""
+    if len(items) != 1:
+        return items
+    path = user_path(items[0])
+    if not path.is_file():
+        raise UserError(f"{key} takes two names or more, or a file, and there is no file {path}.")
+    text = read_text(path)
+    try:
+        names = _from_json(json.loads(text)) if path.suffix.lower() == ".json" else text.strip().splitlines()
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is no list of classes: {first_line(error)}.") from error
+    if len(names) == 1:
+        names = next(csv.reader(names, skipinitialspace=True))
+    names = [name.strip() for name in names if name.strip()]
+    if len(names) < 2:
+        raise UserError(f"{path} names fewer than two classes. Put one name on each line.")
+    return names
+
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_NOTHING = ("", "null", "none")
+
+
+def _scalar(name: str, value: Any, kind: type) -> Any:
+    if isinstance(value, list | dict):
+        raise UserError(f"{name} takes a single value, not {value}.")
+    text = str(value).strip()
+    if kind is str:
+        return text
+    if kind is bool:
+        if text.lower() not in _BOOLEANS:
+            raise UserError(f"{name} must be true or false, not '{text}'.")
+        return _BOOLEANS[text.lower()]
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise UserError(f"{name} must be a {'whole' if kind is int else 'finite'} number, not '{text}'.")
+    return kind(number)
+
+
+def _items(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str):
+        text = value.strip()
+        if "{}" in text and not text.startswith(("[", "(")):  # a prompt, which is no YAML
+            return [text]
+        inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
+        return parse_yaml(f"[{inner}]", name)
+    return value if isinstance(value, list) else [value]
+
+
+def _member(value: Any) -> str | dict[str, Any]:
+    if not isinstance(value, dict):
+        return _scalar("An item of MODEL.MEMBERS", value, str)
+    member: dict[str, Any] = {}
+    for typed, entry in value.items():
+        field = choose("member key", typed, ("ARCH", "CHECKPOINT", "MEAN", "STD"))
+        if field in ("MEAN", "STD"):
+            member[field] = [_scalar(field, number, float) for number in _items(field, entry)]
+            if len(member[field]) not in (1, 3) or (field == "STD" and min(member[field]) <= 0):
+                raise UserError(f"A member's MEAN and STD take one number or three, and STD is above 0: not {entry}.")
+        else:
+            member[field] = _scalar(field, entry, str)
+    if "ARCH" not in member or ("MEAN" in member) != ("STD" in member):
+        raise UserError(f"A member needs ARCH, and MEAN and STD together or not at all: {value}.")
+    return member
+
+
+def _per_member(name: str, value: Any, key: Key) -> Any:
+    items = [AUTO if str(item).strip().lower() == AUTO else _scalar(name, item, float) for item in _items(name, value)]
+    if not items:
+        raise UserError(f"{name} has no value.")
+    return key.option.check(items if len(items) > 1 else items[0], name)
+
+
+def coerce(name: str, value: Any, key: Key) -> Any:
+    if key.option.per_member:
+        return _per_member(name, value, key)
+    if key.item is dict:
+        return [_member(item) for item in _items(name, value)]
+    if name == "CORRUPTION.SEVERITY" and value == [""]:  # Marsden and Döbler's, for a data set that has none
+        return [5]
+    if key.item:
+        items = [key.option.check(_scalar(name, item, key.item), name) for item in _items(name, value)]
+        if not items and "CLASS" not in name:
+            raise UserError(f"{name} is empty.")
+        return items
+    scalar = _scalar(name, value, type(key.default))
+    if isinstance(scalar, str) and scalar.lower() in _NOTHING and name != "DESC" and not key.option.choices:
+        if key.default:
+            raise UserError(f"{name} has no value.")
+        return ""
+    return key.option.check(scalar, name)

@@ -1,5 +1,7 @@
 """From a file and overrides to a checked, frozen yacs config."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,20 +10,78 @@ from typing import Any
 
 import yaml
 
-from tta_plugins import catalogue
-from tta_plugins.built_in import revision_of_run
-from tta_plugins.config import checks, keys, peers, registry
-from tta_plugins.config.class_names import class_names
-from tta_plugins.config.coercion import coerce
-from tta_plugins.config.finding import find_config, read_layers
-from tta_plugins.config.reading import Layer, nest
+from tta_plugins import names
+from tta_plugins.config import keys, registry
+from tta_plugins.config.files import Layer, find_config, nest, read_layers
+from tta_plugins.config.keys import class_names, coerce
+from tta_plugins.core.ensemble import EnsembleMethod, require_members
+from tta_plugins.core.method import Method
 from tta_plugins.data.dataset import Dataset
+from tta_plugins.data.folder import Folder
 from tta_plugins.data.registry import dataset_class, dataset_name
+from tta_plugins.declarations import Option, options_of, titles
 from tta_plugins.errors import UserError, unknown
-from tta_plugins.methods.base import EnsembleMethod, Method
-from tta_plugins.methods.wrappers.ensemble import require_one_per_member
-from tta_plugins.options import Option
-from tta_plugins.results import tuning
+from tta_plugins.migrate.records import REMOVED_KEYS
+from tta_plugins.names import revision_of_run, run_name
+from tta_plugins.records import tuning
+
+_ALWAYS_OWN = ("OPTIM.METHOD", "OPTIM.LR")
+
+
+def _check_stream(values: dict[str, Any]) -> None:
+    facts, setting = dataset_class(values["CORRUPTION.DATASET"]), values["SETTING"]
+    count = values["CORRUPTION.NUM_EX"]
+    if count == 0:
+        raise UserError("CORRUPTION.NUM_EX must be at least 1, or -1 for all images.")
+    if 0 < facts.images < count:
+        raise UserError(f"CORRUPTION.NUM_EX is {count}, but {facts.title} has {facts.images} images per domain.")
+    if 0 < facts.images < values["CORRUPTION.OFFSET"] + max(count, 1):
+        raise UserError(
+            f"CORRUPTION.OFFSET leaves too few of the {facts.images} images that {facts.title} has per domain."
+        )
+    if values["SOURCE.DOMAIN"] and not facts.other_domains:
+        raise UserError(f"{facts.title} has no SOURCE.DOMAIN to choose.")
+    if not issubclass(facts, Folder) and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
+        raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for CORRUPTION.DATASET folder only.")
+    if "gradual" in setting and not facts.severities:
+        raise UserError(f"SETTING gradual needs severities, and CORRUPTION.DATASET {facts.name} has none.")
+    if "mixed" in setting and len(set(values["CORRUPTION.TYPE"])) < len(values["CORRUPTION.TYPE"]):
+        raise UserError("CORRUPTION.TYPE names a corruption twice, which a mixed stream cannot tell apart.")
+    if values["TEST.DELTA_DIRICHLET"] and "correlated" not in setting:
+        raise UserError(f"TEST.DELTA_DIRICHLET needs a correlated SETTING, not {setting}.")
+    if values["TEST.WINDOW_LENGTH"] > 1 and (values["TEST.BATCH_SIZE"] > 1 or values["MODEL.EPISODIC"]):
+        raise UserError("TEST.WINDOW_LENGTH needs TEST.BATCH_SIZE 1, and MODEL.EPISODIC off.")
+    if values["PEER"] in ("tent", "cotta") and setting not in ("continual", "reset_each_shift"):
+        raise UserError(f"PEER {values['PEER']} has no SETTING {setting}.")
+
+
+def _check_offline(values: dict[str, Any]) -> None:
+    split = values["OFFLINE.SPLIT"]
+    if len(split) != 3 or not math.isclose(sum(split), 100) or not (split[0] and split[2]):
+        raise UserError(f"OFFLINE.SPLIT is [tuning, validation, evaluation] in percent, adding up to 100; not {split}.")
+    if values["OFFLINE.STOP"] in ("accuracy", "loss") and not split[1]:
+        raise UserError(f"OFFLINE.STOP {values['OFFLINE.STOP']} needs a validation share in OFFLINE.SPLIT.")
+    if values["CORRUPTION.ROUNDS"] > 1 or values["MODEL.EPISODIC"]:
+        raise UserError("SETTING offline takes OFFLINE.EPOCHS, and neither CORRUPTION.ROUNDS nor MODEL.EPISODIC.")
+
+
+def check_together(values: dict[str, Any]) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", values["DEVICE"]):
+        raise UserError(f"DEVICE must be auto, cpu, cuda, cuda:N or mps, not '{values['DEVICE']}'.")
+    if values["MODEL.CKPT_PATH"] and not values["MODEL.ARCH"]:
+        raise UserError("MODEL.CKPT_PATH goes with MODEL.ARCH. In MODEL.MEMBERS, give each member its CHECKPOINT.")
+    _check_stream(values)
+    is_open = values["OPEN_SET.CLASSES"] or values["OPEN_SET.DATA_DIR"]
+    if values["OPEN_SET.CLASSES"] and values["OPEN_SET.DATA_DIR"]:
+        raise UserError("Unknown images come from OPEN_SET.CLASSES or from OPEN_SET.DATA_DIR, and not from both.")
+    if values["OPEN_SET.SHARE"] and not is_open:
+        raise UserError("OPEN_SET.SHARE needs unknown images: set OPEN_SET.CLASSES or OPEN_SET.DATA_DIR.")
+    if is_open and values["CORRUPTION.SUBSET"] == "balanced":
+        raise UserError("CORRUPTION.SUBSET balanced would leave the unknown images out.")
+    if values["SETTING"] == "offline" and (is_open or values["TEST.STREAM_SPEED"]):
+        raise UserError("SETTING offline takes neither TEST.STREAM_SPEED nor OPEN_SET.")
+    if values["SETTING"] == "offline":
+        _check_offline(values)
 
 
 @dataclass(frozen=True)
@@ -31,6 +91,7 @@ class Config:
     values: dict[str, Any]
     method: type[Method]
     notes: tuple[str, ...]  # for the log
+    removed: dict[str, Any]  # keys of earlier releases that it names
 
     @cached_property
     def cfg(self) -> Any:
@@ -49,12 +110,17 @@ class Config:
     def revision(self) -> int:
         return revision_of_run(self.method.revision, self.values)
 
+    @property
+    def title(self) -> str:
+        """Of its row in a paper."""
+        return titles().get(name := run_name(self.values), name)
+
     def to_yaml(self) -> str:
         filled = {key: value for key, value in self.values.items() if value != []}
         return yaml.safe_dump(nest(filled), allow_unicode=True, sort_keys=False)
 
     def method_arguments(self) -> dict[str, Any]:
-        return {argument: self.values[option.key.upper()] for argument, option in self.method.options.items()}
+        return {argument: self.values[option.key.upper()] for argument, option in options_of(self.method).items()}
 
     def member_items(self) -> list[Any]:
         model = self.cfg.MODEL
@@ -65,17 +131,17 @@ class Config:
 def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
     typed = {}
     for written, value in layer.items():
-        name = peers.RENAMED.get(written, written)
+        name = keys.RENAMED.get(written, written)
         if name in typed:
             raise UserError(f"{name} is set twice, once in CoTTA's spelling.")
         if name in known:
             typed[name] = coerce(name, value, known[name])
-        elif name in peers.ONLY_AT_DEFAULT:
-            only = peers.ONLY_AT_DEFAULT[name]
+        elif name in keys.ONLY_AT_DEFAULT:
+            only = keys.ONLY_AT_DEFAULT[name]
             if coerce(name, value, keys.Key(only, Option(name), None)) != only:
                 raise UserError(f"{name} {value} is not supported; only {only!r} is.")
         elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
-            peers.refuse_other_methods(name)
+            keys.refuse_other_methods(name)
             raise _unknown_key(name, known)
     return typed
 
@@ -87,11 +153,19 @@ def _unknown_key(name: str, known: dict[str, keys.Key]) -> UserError:
     return unknown("key", name, known)
 
 
+def _beneath(origin: str, layer: Layer) -> Layer:
+    """In `cfgs/methods`, a method's own optimizer takes the place of the data set's."""
+    if Path(origin).parent.name != "methods" or layer.get("MODEL.ADAPTATION") != Path(origin).stem:
+        return {}
+    own = keys.optim_keys(registry.method_class(layer["MODEL.ADAPTATION"]))
+    return {key: value for key, value in own.items() if key in _ALWAYS_OWN or value != keys.CORE[key].default}
+
+
 def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, keys.Key]) -> Layer:
     chosen: Layer = {}
     for origin, layer in layers:
         try:
-            typed = _typed(layer, known)
+            typed = _beneath(origin, layer) | _typed(layer, known)
         except UserError as error:
             raise UserError(f"{origin}: {error}") from error
         if typed.get("MODEL.MEMBERS"):  # the later of MEMBERS and ARCH decides
@@ -104,8 +178,8 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     if "CORRUPTION.DATASET" in chosen:
         chosen["CORRUPTION.DATASET"] = dataset_name(chosen["CORRUPTION.DATASET"])
     if "SETTING" in chosen:
-        chosen["SETTING"] = catalogue.setting_name(chosen["SETTING"])
-    values = defaults | peers.implied(defaults | chosen) | chosen
+        chosen["SETTING"] = names.setting_name(chosen["SETTING"])
+    values = defaults | keys.implied(defaults | chosen) | chosen
     if not values["MODEL.MEMBERS"] and not values["MODEL.ARCH"]:
         values["MODEL.ARCH"] = "Standard"  # the peers' default
     if values["MODEL.ARCH"]:
@@ -116,7 +190,7 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     values["CORRUPTION.TYPE"] = dataset.standard_names(values["CORRUPTION.TYPE"])
     for key in ("CORRUPTION.CLASSES", "CLIP.CLASS_NAMES"):
         values[key] = class_names(key, values[key])
-    checks.check_together(values)
+    check_together(values)
     return values
 
 
@@ -124,15 +198,13 @@ def _check_method(method: type[Method], values: Layer) -> None:
     name = values["MODEL.ADAPTATION"]
     if issubclass(method, EnsembleMethod) and values["MODEL.ADD_VIEWS"]:
         raise UserError(f"MODEL.ADD_VIEWS is for methods that run per member, and {name} does not.")
-    if issubclass(method, EnsembleMethod) and values["OPTIM.VIT_LR"] and not method.resnet_and_vit_lr:
+    if issubclass(method, EnsembleMethod) and values["OPTIM.VIT_LR"] and not method.declared.vit_lr:
         raise UserError(f"{name} has one learning rate for all members, and no OPTIM.VIT_LR.")
 
 
 def _check_inputs(config: Config) -> None:
     method, name, arguments = config.method, config.cfg.MODEL.ADAPTATION, config.method_arguments()
-    require_one_per_member(method, arguments, len(config.member_items()))
-    if issubclass(method, EnsembleMethod):
-        method.require_members(len(config.member_items()))
+    require_members(method, arguments, len(config.member_items()))
     # To the peers, EATA with -1 is ETA.
     if method.needs_source(arguments) and config.cfg.SOURCE.NUM_SAMPLES in ((0, -1) if name == "eata" else (0,)):
         advice = ", or EATA.FISHER_ALPHA 0 for ETA" if name == "eata" else ""
@@ -145,28 +217,27 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
     name = registry.standard_name(names[-1] if names else "source")
     method = registry.method_class(name)
     own = keys.CORE | keys.method_keys(method)
-    known = own | keys.WITHOUT_EFFECT
+    removed = {name: keys.Key(default, Option(name), None) for name, default in REMOVED_KEYS.items()}
+    known = own | keys.WITHOUT_EFFECT | removed
     for other in (*registry.working_methods()[0].values(), *beside):
         known |= {key: value for key, value in keys.method_keys(other).items() if key not in known}
 
     chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
-    values = _settle(chosen, {key: value.default for key, value in known.items()} | keys.preferred_by(method))
+    defaults = {key: value.default for key, value in known.items()}
+    values = _settle(chosen, defaults | keys.optim_keys(method) | dict(method.declared.defaults))
     values["OPTIM.VIT_LR"] = chosen.get("OPTIM.VIT_LR", keys.published_vit_lr(method, values))
     idle = {"OFFLINE.": values["SETTING"] != "offline", "TUNED.": not values["TUNED.TRIALS"]}
     in_use = {key: values[key] for key in own if not idle.get(key.partition(".")[0] + ".")}
     notes = [f"{key} has no effect on this run." for key in chosen if key not in in_use]
     if tuned := tuning.of_keys(in_use):
         notes.append(tuning.describe(tuned))
-    for option in method.options.values():
-        if option.retired and option.key in chosen and chosen[option.key] == own[option.key].default:
-            notes.append(f"{option.key} has no effect any more: {option.retired}.")  # the method warns of other values
     if "SETTING" not in chosen and "PEER" not in chosen:
         notes.append(
             "The config names no SETTING, so it is continual. For the protocol of a peer's own script, "
             "add PEER tent (a reset at each corruption), PEER cotta or PEER marsden."
         )
     _check_method(method, in_use)
-    return Config(in_use, method, tuple(notes))
+    return Config(in_use, method, tuple(notes), {key: chosen[key] for key in removed if key in chosen})
 
 
 def load_config(path: str | Path, *overrides: Layer, beside: Sequence[type[Method]] = ()) -> Config:

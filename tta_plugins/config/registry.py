@@ -5,46 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 
+from tta_plugins.core.ensemble import EnsembleMethod
+from tta_plugins.core.method import Method, ModelMethod
+from tta_plugins.declarations import SCALAR, built_in, options_of
 from tta_plugins.errors import UserError, choose
-from tta_plugins.methods.base import EnsembleMethod, Method, ModelMethod
-from tta_plugins.methods.parts.construction import argument_defaults
 from tta_plugins.utils.imports import import_object
-
-BUILT_IN = {
-    "clesp": "CLESP",
-    "clesp_plus": "CLESPPlus",
-    "clesp_distil": "CLESPDistil",
-    "source": "Source",
-    "norm": "Norm",
-    "norm_alpha": "NormAlpha",
-    "norm_ema": "NormEMA",
-    "tent": "Tent",
-    "eata": "EATA",
-    "cotta": "CoTTA",
-    "sar": "SAR",
-    "roid": "ROID",
-    "deyo": "DeYO",
-    "rotta": "RoTTA",
-    "rpl": "RPL",
-    "pl": "PseudoLabel",
-    "memo": "MEMO",
-    "lame": "LAME",
-    "cmf": "CMF",
-    "adacontrast": "AdaContrast",
-    "santa": "SANTA",
-    "rmt": "RMT",
-    "coca": "COCA",
-    "neo": "NEO",
-    "zerosiam": "ZeroSiam",
-    "spa": "SPA",
-    "foa": "FOA",
-    "tpt": "TPT",
-    "vte": "VTE",
-    "zero": "ZERO",
-    "tda": "TDA",
-    "stata": "StatA",
-    "unient": "UniEnt",
-}
 
 PEERS_NAMES = {"bntest": "norm", "bnalpha": "norm_alpha", "bnema": "norm_ema"}
 
@@ -52,9 +17,9 @@ PEERS_NAMES = {"bntest": "norm", "bnalpha": "norm_alpha", "bnema": "norm_ema"}
 @cache
 def _references() -> dict[str, str]:
     """A plugin cannot take a built-in name: its results would pass for that method's."""
-    built_in = {name: f"tta_plugins.methods.{name}:{title}" for name, title in BUILT_IN.items()}
+    ours = {name: reference for name, (_, reference) in built_in().items()}
     plugins = {entry.name: entry.value for entry in entry_points(group="tta_plugins.methods")}
-    return built_in | {name: reference for name, reference in plugins.items() if name.lower() not in built_in}
+    return ours | {name: reference for name, reference in plugins.items() if name.lower() not in ours}
 
 
 def method_names() -> list[str]:
@@ -83,10 +48,9 @@ def method_class(name: str) -> type[Method]:
             raise UserError("It is not a subclass of tta_plugins.ModelMethod or EnsembleMethod.")
         if inspect.isabstract(found):
             raise UserError(f"It does not define {', '.join(sorted(found.__abstractmethods__))}.")
-        defaults = argument_defaults(found)
-        for argument in found.options:
-            if not isinstance(defaults.get(argument), bool | int | float | str):
-                raise UserError(f"Its option '{argument}' needs a constructor default: a number, text or a boolean.")
+        for argument, each in options_of(found).items():
+            if not isinstance(each.default, SCALAR):
+                raise UserError(f"Its option '{argument}' needs a default: a number, text or a boolean.")
     except UserError as error:
         raise UserError(f"The method '{name}' is broken. {error}") from error
     return found

@@ -1,6 +1,8 @@
-"""Batches of floats, made one at a time from bytes."""
+"""Choosing samples, and making batches of floats from their bytes."""
 
+import re
 import signal
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
+from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import FileImages, Images
 from tta_plugins.errors import UserError
-from tta_plugins.utils.processes import usable_cpus
+from tta_plugins.names import UNKNOWN, UNLABELLED
+from tta_plugins.utils.files import usable_cpus
 
 _WORTH_WORKERS = 256  # images; starting processes costs more than reading fewer
 
@@ -43,7 +47,7 @@ class Samples:
         return Samples(self.sources, self.domains[positions], self.indices[positions])
 
 
-class _ByteBatches(Dataset):
+class _ByteBatches(torch.utils.data.Dataset):
     def __init__(self, samples: Samples, size: int, any_shape: bool) -> None:
         self.samples, self.size, self.any_shape = samples, size, any_shape
         self.loaded = [source.load(int(samples.indices.max()) + 1) for source in samples.sources]
@@ -118,3 +122,58 @@ class LabelledBatches(Sequence[tuple[Tensor, Tensor]]):
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         labels = torch.from_numpy(self.batches.samples.labels).to(self.batches.device)
         return zip(self.batches, labels.split(self.batches.size), strict=True)
+
+
+MOST_IMAGES = 100_000  # where all are asked for; Marsden and Döbler's prototypes stop there too
+
+
+@dataclass(frozen=True)
+class SourceSamples(Samples):
+    pool: range  # holds the images that any seed would be given
+
+
+def _stems(images: FileImages, indices: Sequence[int]) -> list[str]:
+    """Without what `corrupt` adds to a name."""
+    return [re.sub(r"(\.[a-zA-Z]{3,4})?(_crop\d+)?\.\w+$", "", images.names[index]) for index in indices]
+
+
+def in_stream(images: Images, dataset: Dataset, stream: Sequence[Samples]) -> np.ndarray:
+    """For each clean image, whether the stream holds a version of it: by its name, or else by its place."""
+    held, names = np.zeros(len(images), dtype=bool), set()
+    for samples in stream:
+        for number, domain in enumerate(samples.sources):
+            indices = samples.indices[samples.domains == number]
+            if isinstance(domain, FileImages):
+                names.update(_stems(domain, indices.tolist()))
+            elif dataset.source_is_in_stream or domain is images:
+                indices = indices if domain.places_in_source is None else domain.places_in_source[indices]
+                held[indices[indices < len(images)]] = True
+    if isinstance(images, FileImages):
+        held |= [stem in names for stem in _stems(images, range(len(images)))]
+    return held
+
+
+def choose_source(dataset: Dataset, stream: Sequence[Samples], count: int, with_labels: bool) -> SourceSamples:
+    """The last `count`, or with -1 all. With labels, they are shuffled, and none is an image of the stream."""
+    images = dataset.source()
+    if with_labels and (images.labels == UNLABELLED).any():
+        raise UserError("This method needs the clean images in class folders.")
+    held = in_stream(images, dataset, stream)
+    allowed = np.flatnonzero((images.labels != UNKNOWN) & ~(held & with_labels))
+    if max(count, 1) > len(allowed):
+        apart = (
+            " that the stream does not hold, as their labels would leak. Name others in CLEAN_DIR"
+            if with_labels
+            else ""
+        )
+        raise UserError(f"SOURCE.NUM_SAMPLES is {count}, but there are only {len(allowed)} clean images{apart}.")
+    indices = allowed[-(count if count > 0 else MOST_IMAGES) :]
+    if held[indices].any():
+        message = (
+            f"The method reads the last {len(indices)} clean images, whose corrupted versions the stream may hold."
+        )
+        warnings.warn(message, stacklevel=1)
+    pool = range(len(allowed) - len(indices), len(images))
+    if with_labels:
+        indices = np.random.RandomState(0).permutation(indices)
+    return SourceSamples([images], np.zeros(len(indices), dtype=np.int64), indices, pool)

@@ -6,22 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from tta_plugins.data.dataset import CommonCorruptions, dataset_key
+from tta_plugins.data.dataset import CommonCorruptions, dataset_key, listed_classes
 from tta_plugins.data.downloads import Remote, download_folder
 from tta_plugins.data.images import ArrayImages, Images
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.utils.imports import require_robustbench, robustbench
 
-_CIFAR10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
-_CIFAR100_CLASSES = """
-    apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel can castle
-    caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur dolphin elephant
-    flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower leopard lion lizard lobster man maple_tree
-    motorcycle mountain mouse mushroom oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree plain plate
-    poppy porcupine possum rabbit raccoon ray road rocket rose sea seal shark shrew skunk skyscraper snail snake spider
-    squirrel streetcar sunflower sweet_pepper table tank telephone television tiger tractor train trout tulip turtle
-    wardrobe whale willow_tree wolf woman worm
-"""
 _PER_SEVERITY = 10_000
 
 
@@ -42,11 +32,10 @@ class Cifar(CommonCorruptions):
     images, side, standard_batch = _PER_SEVERITY, 32, 200
     archive: ClassVar[Remote]
     same_labels_throughout = True
-    listed_classes: ClassVar[str]
 
     @property
     def class_names(self) -> list[str]:
-        return self.listed_classes.split()
+        return listed_classes(self.family)
 
     @classmethod
     def downloads(cls) -> list[str]:
@@ -103,13 +92,13 @@ class Cifar(CommonCorruptions):
 
 class Cifar10C(Cifar):
     name, title, family = "cifar10c", "CIFAR-10-C", "cifar10"
-    classes, listed_classes = 10, _CIFAR10_CLASSES
+    classes = 10
     archive = Remote("https://zenodo.org/records/2535967/files/CIFAR-10-C.tar", "md5:56bf5dcef84df0e2308c6dcbcbbd8499")
     first_labels = (3, 8, 8, 0, 6)
 
 
 class Cifar100C(Cifar):
     name, title, family = "cifar100c", "CIFAR-100-C", "cifar100"
-    classes, listed_classes = 100, _CIFAR100_CLASSES
+    classes = 100
     archive = Remote("https://zenodo.org/records/3555552/files/CIFAR-100-C.tar", "md5:11f0ed0f1191edbf9fa23466ae6021d3")
     first_labels = (49, 33, 72, 51, 71)

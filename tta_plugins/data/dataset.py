@@ -4,14 +4,29 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tta_plugins.catalogue import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT, UNKNOWN, UNLABELLED
-from tta_plugins.data.images import CENTRE_CROP, FileImages, Framing, Images, fit_photo
-from tta_plugins.data.listing import in_number_order, list_by_class, subfolders
+import yaml
+
+from tta_plugins.data.images import (
+    CENTRE_CROP,
+    FileImages,
+    Framing,
+    Images,
+    fit_photo,
+    in_number_order,
+    list_by_class,
+    subfolders,
+)
 from tta_plugins.errors import UserError, choose
+from tta_plugins.names import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT, UNKNOWN, UNLABELLED
+
+
+@cache
+def listed_classes(name: str) -> list[str]:
+    return yaml.safe_load(Path(__file__).with_name("classes.yaml").read_bytes()).get(name, "").split()
 
 
 def dataset_key(text: str) -> str:

@@ -1,8 +1,8 @@
 """The demo's data set: scikit-learn's handwritten digits (Alpaydin and Kaynak, 1998), corrupted with torchvision."""
 
-from tta_plugins.catalogue import CLEAN
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import Images
+from tta_plugins.names import CLEAN
 
 
 class Demo(Dataset):

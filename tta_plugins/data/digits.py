@@ -9,8 +9,8 @@ from torch import Tensor
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as vision
 
-from tta_plugins.catalogue import CLEAN
 from tta_plugins.data.images import ArrayImages, Images
+from tta_plugins.names import CLEAN
 
 _SIZE = [16, 16]
 _HELD_OUT = 800

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from PIL import ImageOps
 
+from tta_plugins.data.corrupt import require_whole
 from tta_plugins.data.dataset import Dataset, Request
-from tta_plugins.data.images import FileImages, Images, fit_photo
-from tta_plugins.data.listing import Listing, in_number_order, list_domain, subfolders
-from tta_plugins.data.recipe import require_whole
+from tta_plugins.data.images import FileImages, Images, Listing, fit_photo, in_number_order, list_domain, subfolders
 from tta_plugins.errors import UserError, choose, unknown
 
 

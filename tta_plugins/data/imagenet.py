@@ -1,15 +1,29 @@
-"""ImageNet-C and ImageNet's validation set, streamed from their files."""
+"""ImageNet-C, ImageNet's natural shifts and DomainNet-126, laid out as in Marsden and Döbler's framework."""
 
 import json
+import re
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cache, partial
 from importlib.metadata import distribution
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any, ClassVar
 
-from tta_plugins.data.dataset import CommonCorruptions
+import numpy as np
+
+from tta_plugins.data.dataset import CommonCorruptions, Dataset, Request, listed_classes
 from tta_plugins.data.downloads import DEMO_HINT
-from tta_plugins.data.images import IMAGENET_CROP, FileImages, Images
-from tta_plugins.data.listing import Listing, list_by_class, subfolders
-from tta_plugins.errors import UserError
+from tta_plugins.data.images import (
+    IMAGENET_CROP,
+    FileImages,
+    Images,
+    Listing,
+    TorchvisionFraming,
+    list_by_class,
+    subfolders,
+)
+from tta_plugins.errors import UserError, choose
 from tta_plugins.utils.imports import require_robustbench
 
 _ARCHIVES = "https://zenodo.org/records/2235448"
@@ -117,3 +131,197 @@ class ImageNetC(CommonCorruptions):
 
     def source(self) -> Images:
         return self._open(validation_folder(self.root, self.clean_dir), whole=True, clean=True)
+
+
+class NaturalShift(Dataset):
+    """Photographs in class folders. They come in one fixed random order, so that the first N are a fair sample."""
+
+    published = natural_framing = True
+    standard_batch = 64
+    implied_keys = {**ImageNetC.implied_keys, "ADACONTRAST.CROP": True}
+    origin: ClassVar[str]
+    layout: ClassVar[str]
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.size = (request.side or 224,) * 2
+        self.framing = request.framing
+
+    def require_folder(self, folder: Path, classes: list[str]) -> None:
+        if folder.is_dir() and not set(classes).isdisjoint(subfolders(folder)):
+            return
+        nearby = [path for depth in range(4) for path in self.root.glob("*/" * depth + classes[0])]
+        hint = f" There is a class folder {nearby[0]}." if nearby else ""
+        raise UserError(
+            f"{folder} is missing, or has no class folders such as {classes[0]}.{hint} {self.title} is not downloaded "
+            f"for you: get it from {self.origin} and lay it out as {self.root / self.folder}/{self.layout}."
+            f"\n{DEMO_HINT}"
+        )
+
+    def in_fixed_order(self, folder: Path, listing: Listing) -> Images:
+        order = np.argsort(listing.names)[np.random.RandomState(0).permutation(len(listing.names))]
+        passed_over = [path for path in listing.passed_over if path != folder / "README.txt"]
+        shuffled = Listing([listing.names[n] for n in order], [listing.labels[n] for n in order], passed_over)
+        return FileImages.listed(folder, shuffled, partial(self.framing.apply, self.size))
+
+    def of_our_classes(self, folder: Path) -> Images:
+        """From a folder that holds other classes too, by design."""
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        names, labels, passed_over = list_by_class(folder, numbers)
+        ours = [path for path in passed_over if path.relative_to(folder).parts[0] in numbers]
+        return self.in_fixed_order(folder, Listing(names, labels, ours))
+
+    @property
+    def source_is_in_stream(self) -> bool:
+        return False
+
+    @abstractmethod
+    def expected_count(self, images: FileImages) -> int | None:
+        """Of the official domain in that folder, if it is one."""
+
+    def looks_official(self, images: Images) -> bool:
+        return isinstance(images, FileImages) and self.expected_count(images) in (len(images), None)
+
+
+class ImageNetShift(NaturalShift):
+    family, classes, layout = "imagenet", 1000, "<wnid>/<image>"
+
+    @property
+    def class_mask(self) -> list[int] | None:
+        return [int(number) for number in listed_classes(self.name)] or None
+
+    @property
+    def class_names(self) -> list[str]:
+        wnids = sorted(class_numbers(), key=class_numbers().__getitem__)
+        return [wnids[number] for number in self.class_mask or range(self.classes)]
+
+    @property
+    def class_folders_named(self) -> list[str]:
+        return self.class_names
+
+    def expected_count(self, images: FileImages) -> int | None:
+        return self.images if images.root == self.root / self.folder else None
+
+    def corrupted(self, name: str, severity: int) -> Images:
+        folder, names = self.root / self.folder, self.class_folders_named
+        self.require_folder(folder, names)
+        return self.in_fixed_order(folder, list_by_class(folder, {name: number for number, name in enumerate(names)}))
+
+    def clean(self) -> Images:
+        return self.of_our_classes(validation_folder(self.root, self.clean_dir))
+
+
+class ImageNetR(ImageNetShift):
+    """Hendrycks et al. (2021), "The many faces of robustness"."""
+
+    name, title, folder, corruptions = "imagenetr", "ImageNet-R", "imagenet-r", ("imagenet_r",)
+    classes, images, masked_from = 200, 30_000, 1000
+    origin = "https://github.com/hendrycks/imagenet-r"
+    implied_keys = {**ImageNetShift.implied_keys, "FOA.LAMBDA": 0.2}
+
+
+class ImageNetA(ImageNetShift):
+    """Hendrycks et al. (2021), "Natural adversarial examples"."""
+
+    name, title, folder, corruptions = "imageneta", "ImageNet-A", "imagenet-a", ("imagenet_a",)
+    classes, images, masked_from = 200, 7500, 1000
+    origin = "https://github.com/hendrycks/natural-adv-examples"
+
+
+class ImageNetSketch(ImageNetShift):
+    """Wang et al. (2019)."""
+
+    name, title, folder = "imagenetsketch", "ImageNet-Sketch", "ImageNet-Sketch/sketch"
+    corruptions, images, spellings = ("imagenet_sketch",), 50_889, ("imagenet_k", "imagenet_s")
+    origin = "https://github.com/HaohanWang/ImageNet-Sketch"
+
+
+class ImageNetV2(ImageNetShift):
+    """Recht et al. (2019): the matched-frequency set. A folder's name is its label."""
+
+    name, title, folder = "imagenetv2", "ImageNet-V2", "imagenet-v2/imagenetv2-matched-frequency-format-val"
+    corruptions, images, layout = ("imagenet_v2",), 10_000, "<0 to 999>/<image>"
+    origin = "https://huggingface.co/datasets/vaishaal/ImageNetV2"
+
+    @property
+    def class_folders_named(self) -> list[str]:
+        return [str(number) for number in range(self.classes)]
+
+
+# By source domain, as in Marsden and Döbler's framework.
+ORDER_FROM = {
+    "real": ("clipart", "painting", "sketch"),
+    "clipart": ("sketch", "real", "painting"),
+    "painting": ("real", "sketch", "clipart"),
+    "sketch": ("painting", "clipart", "real"),
+}
+_LISTED = {"real": 69_622, "clipart": 18_523, "painting": 30_042, "sketch": 24_147}
+_LISTS = "https://github.com/DianCh/AdaContrast/tree/master/datasets/domainnet-126"
+
+
+def _trained_on(item: str | Mapping[str, Any]) -> str:
+    """As `domainnet:real` or the file name `best_real_2020.pth` tells."""
+    text = item if isinstance(item, str) else f"{item['ARCH']} {PurePath(item.get('CHECKPOINT', '')).name}"
+    found = re.findall(rf"(?:^domainnet:|best_)({'|'.join(ORDER_FROM)})", text.lower())
+    return found[-1] if found else ""
+
+
+class DomainNet126(NaturalShift):
+    name, title, folder, family = "domainnet126", "DomainNet-126", "DomainNet-126", "domainnet"
+    corruptions, other_domains, classes, standard_batch = ORDER_FROM["real"], ("real",), 126, 128
+    implied_keys = {**NaturalShift.implied_keys, "CONTRAST.PROJECTION_DIM": 0}
+    origin, layout = "https://ai.bu.edu/M3SDA (the cleaned version)", "<domain>/<class>/<image>"
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.framing = TorchvisionFraming(squash=True, kept=224 / 256)
+
+    @classmethod
+    def settled_keys(cls, keys: Mapping[str, Any]) -> dict[str, Any]:
+        single = {"ARCH": keys["MODEL.ARCH"], "CHECKPOINT": keys["MODEL.CKPT_PATH"]}
+        named = keys["SOURCE.DOMAIN"] or _trained_on((keys["MODEL.MEMBERS"] or [single])[0]) or "real"
+        source = choose("SOURCE.DOMAIN", named, ORDER_FROM)
+        typed = [] if keys["PEER"] == "marsden" else keys["CORRUPTION.TYPE"]  # that framework ignores the key
+        return {"SOURCE.DOMAIN": source, "CORRUPTION.TYPE": typed or list(ORDER_FROM[source])}
+
+    @classmethod
+    def official_counts(cls) -> list[int]:
+        return sorted(_LISTED[name] for name in cls.corruptions)
+
+    @property
+    def class_names(self) -> list[str]:
+        return listed_classes(self.name)
+
+    def expected_count(self, images: FileImages) -> int | None:
+        return _LISTED.get(images.root.name)
+
+    def _read_list(self, path: Path, domain: str) -> Listing:
+        listing, numbers = Listing([], [], []), {name: number for number, name in enumerate(self.class_names)}
+        for line in filter(str.strip, path.read_text(encoding="utf-8-sig", errors="replace").splitlines()):
+            found = re.fullmatch(rf"{domain}/(([^/]+)/[^/]+?)\s+([0-9]+)", line.strip())
+            if not found or numbers.get(found[2]) != int(found[3]):
+                raise UserError(f"{path} is not DomainNet-126's list for {domain}: it has the line {line[:100]!r}.")
+            listing.names.append(found[1])
+            listing.labels.append(int(found[3]))
+        if not listing.names:
+            raise UserError(f"{path} is empty. Get it from {_LISTS}.")
+        return listing
+
+    def corrupted(self, name: str, severity: int) -> Images:
+        folder = self.root / self.folder / name
+        self.require_folder(folder, self.class_names)
+        if name == self.request.source_domain and name in self.request.domains:
+            warnings.warn(
+                f"The stream holds {name}, which is the members' source domain (SOURCE.DOMAIN).", stacklevel=1
+            )
+        if (listed := folder.with_name(f"{name}_list.txt")).is_file():
+            return self.in_fixed_order(folder, self._read_list(listed, name))
+        warnings.warn(
+            f"There is no {listed}, so every image of the 126 classes is used. Published figures use the lists at "
+            f"{_LISTS}, which leave out a few.",
+            stacklevel=1,
+        )
+        return self.of_our_classes(folder)
+
+    def clean(self) -> Images:
+        return self.of_our_classes(self.clean_dir) if self.clean_dir else self.domain(self.request.source_domain, 0)

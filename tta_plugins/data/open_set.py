@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tta_plugins.catalogue import CLEAN, UNKNOWN, UNLABELLED
+from tta_plugins.data.corrupt import require_severity, require_whole
 from tta_plugins.data.dataset import Dataset
-from tta_plugins.data.images import ArrayImages, FileImages, Images, fit_photo
-from tta_plugins.data.listing import list_domain, subfolders
-from tta_plugins.data.recipe import require_severity, require_whole
+from tta_plugins.data.images import ArrayImages, FileImages, Images, fit_photo, list_domain, subfolders
 from tta_plugins.errors import UserError, choose
+from tta_plugins.names import CLEAN, UNKNOWN, UNLABELLED
 
 
 def _mixture(known: int, unknown: int, share: float) -> np.ndarray:

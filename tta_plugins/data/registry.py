@@ -5,10 +5,8 @@ import inspect
 from tta_plugins.data.cifar import Cifar10C, Cifar100C
 from tta_plugins.data.dataset import Dataset, dataset_key
 from tta_plugins.data.demo import Demo
-from tta_plugins.data.domainnet import DomainNet126
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.imagenet import ImageNetC
-from tta_plugins.data.natural import ImageNetA, ImageNetR, ImageNetSketch, ImageNetV2
+from tta_plugins.data.imagenet import DomainNet126, ImageNetA, ImageNetC, ImageNetR, ImageNetSketch, ImageNetV2
 from tta_plugins.errors import UserError, unknown
 from tta_plugins.utils.imports import import_object
 

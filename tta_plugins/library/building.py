@@ -1,6 +1,6 @@
-"""`adapt`: from a user's models and a method's name to something to call."""
+"""`adapt` and `zero_shot`: from a user's models, or from class names, to something to call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,19 +8,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from tta_plugins.catalogue import RULES
 from tta_plugins.config import registry
-from tta_plugins.config.building import build_schedule
-from tta_plugins.config.finding import PACKAGED_CONFIGS, find_config, read_layers
+from tta_plugins.config.building import build
+from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, read_layers
 from tta_plugins.config.loading import Config, resolve
-from tta_plugins.config.reading import Layer
+from tta_plugins.declarations import Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library.adapted import Adapted
 from tta_plugins.library.inputs import Models, Normalisation, are_several, as_list, copy_as_member, look_at, set_up_of
-from tta_plugins.methods.parts.construction import argument_defaults
-from tta_plugins.models.copying import copy_of
 from tta_plugins.models.member import Member
-from tta_plugins.options import Option
+from tta_plugins.models.zero_shot import ENSEMBLES, ONE, Prompts, ensemble, zero_shot_members
+from tta_plugins.names import RULES
 
 
 def _source_batches(source: Iterable[Any], members: list[Member], with_labels: bool) -> list[Any]:
@@ -39,15 +37,10 @@ def _layers(name: str | Path) -> list[tuple[str, Layer]]:
     """A method's name stands for its file in cfgs/methods, if it has one."""
     if str(name).lower().endswith((".yaml", ".yml")):
         return read_layers(find_config(name))
-    files = {path.stem: path for path in (PACKAGED_CONFIGS / "methods").glob("*.yaml")}
-    name = registry.standard_name(str(name), also=files)
-    is_plugin = name in registry.method_names() and name not in registry.BUILT_IN
-    # EATA's file has CIFAR's values. By its name alone it keeps its paper's.
-    return (
-        [("adapt", {"MODEL.ADAPTATION": name})]
-        if is_plugin or name not in files.keys() - {"eata"}
-        else read_layers(files[name])
-    )
+    name = registry.standard_name(str(name), also=titles())
+    if name in titles() and name != "eata":  # its file has CIFAR's values, and by its name it keeps its paper's
+        return read_layers(PACKAGED_CONFIGS / "methods" / f"{name}.yaml")
+    return [("adapt", {"MODEL.ADAPTATION": name})]
 
 
 def _take_keys(options: dict[str, Any], combine: str | None, window: int) -> Layer:
@@ -64,7 +57,7 @@ def _take_keys(options: dict[str, Any], combine: str | None, window: int) -> Lay
 
 def _arguments(config: Config, members: list[Member], options: dict[str, Any]) -> dict[str, Any]:
     kind = config.method
-    defaults = dict(list(argument_defaults(kind).items())[2:])  # after `self` and the models
+    defaults = argument_defaults(kind) | {name: each.default for name, each in options_of(kind).items()}
     known = [*defaults, *(["lr"] if "optim" in defaults else [])]
     for name in options:
         if name not in known:
@@ -100,7 +93,36 @@ def adapt(
     config = resolve([*_layers(name), ("adapt", _take_keys(options, combine, window))])
     with torch.inference_mode(False):
         members = [copy_as_member(model, normalised) for model in originals]
-        unadapted = [copy_of(member) for member in members]
-        schedule = build_schedule(config, members, _arguments(config, members, options))
+        method, unadapted, schedule = build(config, members, _arguments(config, members, options))
         one_by_one = config.values["TEST.BATCH_SIZE"] == 1 and (schedule.window > 1 or schedule.reset_each_batch)
-        return Adapted(schedule, unadapted, [set_up_of(model) for model in originals], are_several(models), one_by_one)
+        return Adapted(method, unadapted, schedule, list(map(set_up_of, originals)), are_several(models), one_by_one)
+
+
+GivenPrompts = str | Sequence[str] | Mapping[str, Sequence[str]]
+
+
+def _prompts(given: GivenPrompts) -> Prompts:
+    if isinstance(given, str):
+        return Prompts(ensemble(given) if given in ENSEMBLES else [given])
+    return Prompts((), given) if isinstance(given, Mapping) else Prompts(list(given))
+
+
+def zero_shot(name: str, classes: Iterable[str], prompts: GivenPrompts = ONE) -> Member:
+    """Takes images in [0, 1] of any size, and gives one logit per class name. See docs/vision-language.md.
+
+    `prompts` is a template with {} for the name, a list of them, "ensemble", "seven", or sentences by class name.
+    """
+    from tta_plugins.models.providers import Needs, load_member, parse_member
+
+    names = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else []
+    if len(names) < 2 or not all(isinstance(each, str) and each.strip() for each in names):
+        raise UserError("classes must be a list of two names or more, such as ['cat', 'dog'].")
+    if len(set(names)) < len(names):
+        raise UserError("classes names a class twice.")
+    if not isinstance(name, str) or name.partition(":")[0].lower() not in ("hf", "open_clip"):
+        raise UserError(f"Name the model as hf:NAME or open_clip:ARCH:WEIGHTS; not {name!r}.")
+    chosen = _prompts(prompts)
+    member = load_member(parse_member(name, ""), Needs(len(names), Path(), None, lambda: names, lambda: chosen))
+    if not zero_shot_members(member):
+        raise UserError(f"{name} is neither a CLIP nor a SigLIP model.")
+    return member

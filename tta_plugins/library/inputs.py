@@ -1,19 +1,18 @@
 """A user's models and batches, as the members and the images in [0, 1] that methods take."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.core import checks
+from tta_plugins.core.export import ordinary_copy
+from tta_plugins.core.method import Method
 from tta_plugins.errors import UserError
-from tta_plugins.methods.base import Method
-from tta_plugins.methods.parts import refusals
-from tta_plugins.methods.parts.exporting import ordinary_copy
-from tta_plugins.models.copying import require_independent
+from tta_plugins.models.anatomy import require_independent
 from tta_plugins.models.member import Member, for_unit_range
-from tta_plugins.models.vision_language.classifier import zero_shot_members
+from tta_plugins.models.zero_shot import zero_shot_members
 
 Models = nn.Module | Iterable[nn.Module]
 SetUp = dict[str, Tensor]
@@ -66,16 +65,16 @@ def look_at(members: Sequence[Member], images: Tensor) -> None:
 
 def in_unit_range(batch: Tensor, member: Member, is_first: bool) -> Tensor:
     mean, std = member.mean, member.std
-    refusals.require_batch(batch)
-    if not batch.is_floating_point():
-        raise UserError(f"The images are {batch.dtype}. Pass floats, as the model takes them.")
+    checks.require_batch(batch)
     if batch.dim() != 4 or len(mean) not in (1, batch.shape[1]):
         raise UserError(f"A batch is (images, channels, height, width), not {tuple(batch.shape)}.")
     if batch.device != mean.device:
         raise UserError(f"The images are on {batch.device} and the method on {mean.device}. Move one with .to().")
-    if is_first and (mean / std).min() > 0.5 and 0 <= batch.min() <= batch.max() <= 1:
-        warnings.warn("The images are in [0, 1], though `normalised` says that they are normalised.", stacklevel=4)
-    return batch.detach().to(mean.dtype) * std + mean
+    images = batch.detach().to(mean.dtype) * std + mean
+    checks.require_in_range(images)
+    if is_first and (mean / std).min() > 0.5 and 0 <= batch.min() < 0.02 and 0.98 < batch.max() <= 1:
+        raise UserError("The images fill the range from 0 to 1, though `normalised` says that they are normalised.")
+    return images
 
 
 def set_up_of(model: nn.Module) -> SetUp:

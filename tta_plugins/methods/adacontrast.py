@@ -6,65 +6,49 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.augment import flipped_at_random, moco_view
-from tta_plugins.methods.parts.averaging import frozen_copy, move_towards, weights_and_biases
-from tta_plugins.methods.parts.features import FeatureMethod, same_draws
-from tta_plugins.methods.parts.norm_layers import tracking, use_batch_statistics, use_statistics
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import CONTRAST_TEMPERATURE, TEACHER_MOMENTUM
-from tta_plugins.options import Option
+from tta_plugins.core.augment import flipped_at_random, moco_view
+from tta_plugins.core.averaging import frozen_copy, move_towards, weights_and_biases
+from tta_plugins.core.features import FeatureMethod, same_draws
+from tta_plugins.core.norm import tracking_statistics, use_batch_statistics, using
+from tta_plugins.core.optim import Optim
+from tta_plugins.declarations import TEACHER_MOMENTUM, option, register
 
 SEEN_BEFORE_REFINING = 1024
 
 
+@register("adacontrast", "AdaContrast")
 class AdaContrast(FeatureMethod):
     """Predicts a batch after learning from it, with stored statistics that have followed the stream."""
 
-    options = {
-        "queue_size": Option("ADACONTRAST.QUEUE_SIZE", low=1, high=1_000_000),
-        "neighbours": Option("ADACONTRAST.NUM_NEIGHBORS", low=1),
-        "label_weight": Option("ADACONTRAST.ALPHA", low=0),
-        "contrast_weight": Option("ADACONTRAST.BETA", low=0),
-        "diversity_weight": Option("ADACONTRAST.ETA", low=0),
-        "crop": Option("ADACONTRAST.CROP"),
-        "teacher_momentum": TEACHER_MOMENTUM,
-        "temperature": CONTRAST_TEMPERATURE,
-    }
+    queue_size = option("ADACONTRAST.QUEUE_SIZE", 16384, low=1, high=1_000_000)
+    neighbours = option("ADACONTRAST.NUM_NEIGHBORS", 10, low=1)
+    label_weight = option("ADACONTRAST.ALPHA", 1.0, low=0)
+    contrast_weight = option("ADACONTRAST.BETA", 1.0, low=0)
+    diversity_weight = option("ADACONTRAST.ETA", 1.0, low=0)
+    crop = option("ADACONTRAST.CROP", False)
+    teacher_momentum = TEACHER_MOMENTUM
+    temperature = option("CONTRAST.TEMPERATURE", 0.07, above=0)
     keys: Tensor
     key_labels: Tensor
     bank_features: Tensor
     bank_probs: Tensor
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim("SGD", 2e-4, weight_decay=1e-4),
-        queue_size: int = 16384,
-        neighbours: int = 10,
-        label_weight: float = 1.0,
-        contrast_weight: float = 1.0,
-        diversity_weight: float = 1.0,
-        crop: bool = False,
-        teacher_momentum: float = 0.999,
-        temperature: float = 0.07,
-    ) -> None:
-        super().__init__(model)
-        use_statistics(model, None)  # an earlier method may have switched them
-        self.teacher, self.teacher_momentum = frozen_copy(self.model), teacher_momentum
+    def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2e-4, weight_decay=1e-4), **options: Any) -> None:
+        super().__init__(model, **options)
+        self.teacher = frozen_copy(self.model)
         use_batch_statistics(self.teacher)
         added: list[nn.Parameter] = getattr(self.model.network, "added_parameters", list)()
         self.optimizer = optim([*weights_and_biases(model), *added], dict.fromkeys(added, 10 * optim.lr))
         with same_draws():
             memory = {
-                "keys": F.normalize(torch.randn(queue_size, self.width)),
-                "key_labels": torch.randint(self.classes, (queue_size,)),
-                "bank_features": torch.zeros(queue_size, self.width),
-                "bank_probs": torch.zeros(queue_size, self.classes),
+                "keys": F.normalize(torch.randn(self.queue_size, self.width)),
+                "key_labels": torch.randint(self.classes, (self.queue_size,)),
+                "bank_features": torch.zeros(self.queue_size, self.width),
+                "bank_probs": torch.zeros(self.queue_size, self.classes),
             }
         for name, rows in memory.items():
             self.register_buffer(name, rows.to(self.model.mean.device))
-        self.seen, self.neighbours, self.crop, self.temperature = 0, neighbours, crop, temperature
-        self.label_weight, self.contrast_weight, self.diversity_weight = label_weight, contrast_weight, diversity_weight
+        self.seen = 0
 
     def _remember(self, memory: Tensor, rows: Tensor) -> None:
         places = torch.arange(self.seen, self.seen + len(rows), device=rows.device) % len(memory)
@@ -87,7 +71,7 @@ class AdaContrast(FeatureMethod):
     def adapt(self, images: Tensor) -> Tensor:
         weak, strong, other = flipped_at_random(images), moco_view(images, self.crop), moco_view(images, self.crop)
         self.model.head_layer(images)  # finding it takes a pass, which the statistics must not follow
-        with tracking(self.model):
+        with using(tracking_statistics, self.model):
             labels = self._pseudo_labels(weak)
             queries, logits = self.embed(strong)
         move_towards(self.teacher.parameters(), self.model.parameters(), 1 - self.teacher_momentum)

@@ -6,33 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.core.augment import shifted_view
+from tta_plugins.core.averaging import frozen_copy, move_towards
+from tta_plugins.core.ensemble import EnsembleMethod, stacked
+from tta_plugins.core.losses import cross_entropy
+from tta_plugins.core.norm import batch_norms, stored, tracking_statistics, use_statistics, using
+from tta_plugins.core.optim import Optim
+from tta_plugins.core.state import image_keys
+from tta_plugins.declarations import option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.base import EnsembleMethod, stacked
 from tta_plugins.methods.clesp_plus import CLESPPlus
-from tta_plugins.methods.parts.augment import shifted_view
-from tta_plugins.methods.parts.averaging import frozen_copy, move_towards
-from tta_plugins.methods.parts.losses import cross_entropy
-from tta_plugins.methods.parts.norm_layers import batch_norms, stored, tracking, use_statistics
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.options import Option
-from tta_plugins.utils.files import fingerprint
 
 WARM_UP, AVERAGED = 10, 20  # steps
-
-
-def image_keys(images: Tensor) -> list[str]:
-    """By which an image is known again, wherever it comes in a later epoch."""
-    return [fingerprint(image.tobytes()) for image in images.detach().float().cpu().numpy()]
 
 
 def _weights_and_statistics(network: nn.Module) -> list[Tensor]:
     return [*network.parameters(), *(moment for layer in batch_norms(network) for moment in stored(layer))]
 
 
+@register("clesp_distil", "CLESP+ distilled")
 class CLESPDistil(EnsembleMethod):
     """`members` are the students, and moving averages of them predict. The `teachers` are by default their copies."""
 
-    options = {"flip": Option("CLESP_PLUS.FLIP")}
+    flip = option("CLESP_PLUS.FLIP", True)
     depends_on_batch = False
 
     def __init__(
@@ -40,15 +36,14 @@ class CLESPDistil(EnsembleMethod):
         members: Iterable[nn.Module],
         optim: Optim = Optim(),
         *,
-        combine: str | None = None,
-        flip: bool = True,
         teachers: Iterable[nn.Module] = (),
+        **options: Any,
     ) -> None:
-        super().__init__(members, combine)
+        super().__init__(members, **options)
         use_statistics(self.members, None)  # an earlier method may have switched them
         self.averages = frozen_copy(self.members)
-        self.teacher = CLESPPlus(list(teachers) or frozen_copy(self.members), flip=flip)
-        self.optimizer, self.flip = optim(self.members.parameters()), flip
+        self.teacher = CLESPPlus(list(teachers) or frozen_copy(self.members), flip=self.flip)
+        self.optimizer = optim(self.members.parameters())
         self.answers: dict[str, Tensor] = {}
         self.steps = 0
 
@@ -62,7 +57,8 @@ class CLESPDistil(EnsembleMethod):
         """The teacher's logits. It is asked about each image once."""
         keys = image_keys(images)
         if new := [place for place, key in enumerate(keys) if key not in self.answers]:
-            logits = self.teacher.step(images[new]).mean(0).log_softmax(1).cpu()
+            with torch.enable_grad():
+                logits = self.teacher.adapt(images[new]).detach().mean(0).log_softmax(1).cpu()
             self.answers.update(zip((keys[place] for place in new), logits, strict=True))
         return torch.stack([self.answers[key].to(images.device) for key in keys])
 
@@ -73,7 +69,7 @@ class CLESPDistil(EnsembleMethod):
             layer.momentum = 1 / min(self.steps, WARM_UP)  # so that the first step replaces the source's statistics
         self.optimizer.zero_grad()
         for member in self.members:
-            with tracking(member):
+            with using(tracking_statistics, member):
                 logits = member(view)
             if logits.shape != targets.shape:
                 raise UserError(f"The student has {logits.shape[-1]} classes, and its teachers {targets.shape[-1]}.")

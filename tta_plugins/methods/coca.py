@@ -2,50 +2,46 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.base import EnsembleMethod
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_layers import norm_parameters, use_batch_statistics
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN
+from tta_plugins.core.ensemble import EnsembleMethod
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.norm import norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import Optim
+from tta_plugins.declarations import ENTROPY_MARGIN, register
 
 ALIGNMENT_STEPS = 10
 MOST_TEMPERATURE = 50  # from here on, only the anchor learns and predicts
 LABEL_SMOOTHING = 0.2
 
 
+@register("coca", "COCA", vit_lr={2.5e-4: 1e-3})
 class COCA(EnsembleMethod):
     """The anchor is the member with the most parameters. Every other one has a temperature of its own.
 
     The members' logits come out scaled so that their mean is the joint prediction.
     """
 
-    options = {"entropy_margin": ENTROPY_MARGIN}
+    entropy_margin = ENTROPY_MARGIN
     least_members = 2
-    resnet_and_vit_lr = (2.5e-4, 1e-3)
     depends_on_batch = True
 
     def __init__(
-        self,
-        members: Iterable[nn.Module],
-        optim: Optim = Optim("SGD", 2.5e-4, nesterov=False),
-        *,
-        combine: str | None = None,
-        entropy_margin: float = 0.4,
+        self, members: Iterable[nn.Module], optim: Optim = Optim("SGD", 2.5e-4, nesterov=False), **options: Any
     ) -> None:
-        super().__init__(members, combine)
+        super().__init__(members, **options)
         self.members.requires_grad_(False)
         use_batch_statistics(self.members)
         rates = {weight: optim.on(member).lr for member in self.members for weight in norm_parameters(member)}
-        self.optimizer, self.entropy_margin = optim(rates, rates), entropy_margin
+        self.optimizer = optim(rates, rates)
         sizes = [sum(weight.numel() for weight in member.parameters()) for member in self.members]
         self.anchor = max(reversed(range(len(sizes))), key=sizes.__getitem__)
         # The anchor's stays at 1, as its loss has no gradient.
-        self.temperatures = nn.Parameter(torch.ones(len(sizes), 1, 1, device=self.optimizer.diverged.device))
+        self.temperatures = nn.Parameter(torch.ones(len(sizes), 1, 1, device=self.optimizer.trained[0].device))
         self.aligner = Optim("Adam", 0.01)([self.temperatures])
 
     def _align(self, logits: Tensor) -> None:

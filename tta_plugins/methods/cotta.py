@@ -1,20 +1,20 @@
 """CoTTA: a mean teacher over augmented views, with stochastic restore (Wang et al., 2022, arXiv:2203.13591)."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.core import losses
+from tta_plugins.core.augment import cotta_view
+from tta_plugins.core.averaging import frozen_copy, move_towards, weights_and_biases
+from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.norm import use_batch_statistics
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.declarations import TEACHER_MOMENTUM, option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.base import ModelMethod
-from tta_plugins.methods.parts import losses
-from tta_plugins.methods.parts.augment import cotta_view
-from tta_plugins.methods.parts.averaging import frozen_copy, move_towards, weights_and_biases
-from tta_plugins.methods.parts.norm_layers import use_batch_statistics, use_statistics
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import TEACHER_MOMENTUM, VIEWS
-from tta_plugins.options import Option
 
 
 @torch.no_grad()
@@ -26,36 +26,25 @@ def threshold_of(model: nn.Module, source: Iterable[Tensor]) -> float:
     return torch.cat(confidences).quantile(0.05).item() - 0.05
 
 
+@register("cotta", "CoTTA")
 class CoTTA(ModelMethod):
-    options = {
-        "teacher_momentum": TEACHER_MOMENTUM,
-        "restore": Option("COTTA.RST", low=0, high=1),
-        "confidence": Option("COTTA.AP", low=0, high=1, per_member=True),
-        "loss": Option("COTTA.LOSS", choices=("cross_entropy", "symmetric")),
-        "views": VIEWS,
-    }
+    teacher_momentum = TEACHER_MOMENTUM
+    restore = option("COTTA.RST", 0.01, low=0, high=1)
+    confidence: float | str = option("COTTA.AP", 0.92, low=0, high=1, per_member=True)
+    loss = option("COTTA.LOSS", "cross_entropy", choices=("cross_entropy", "symmetric"))
+    views = option("TEST.N_AUGMENTATIONS", 32, low=1)
 
     def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        teacher_momentum: float = 0.999,
-        restore: float = 0.01,
-        confidence: float | str = 0.92,
-        loss: str = "cross_entropy",
-        views: int = 32,
-        source: Iterable[Tensor] = (),
+        self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, source: Iterable[Tensor] = (), **options: Any
     ) -> None:
-        super().__init__(model)
-        if isinstance(confidence, str):
-            use_statistics(model, None)  # an earlier method may have switched them
-            confidence = threshold_of(model, source)
-            self.worked_out = f"COTTA.AP is {confidence:.4f}."
+        super().__init__(model, **options)
+        if isinstance(self.confidence, str):
+            self.confidence = threshold_of(model, source)
+            logging.getLogger(__name__).info("%s: COTTA.AP is %.4f.", getattr(model, "name", "CoTTA"), self.confidence)
         use_batch_statistics(model)
         self.teacher, self.anchor = frozen_copy(model), frozen_copy(model)
         self.optimizer = optim(weights_and_biases(model))
-        self.teacher_momentum, self.restore, self.confidence, self.views = teacher_momentum, restore, confidence, views
-        self.loss = losses.TO_TARGET[loss]
+        self.distance = losses.TO_TARGET[self.loss]
 
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
@@ -69,14 +58,14 @@ class CoTTA(ModelMethod):
         return self.teacher(images)
 
     @torch.no_grad()
-    def _target(self, images: Tensor) -> Tensor:
+    def teacher_logits(self, images: Tensor) -> Tensor:
         if self.anchor(images).softmax(1).amax(1).mean() >= self.confidence:
             return self.teacher(images).float()
         return torch.stack([self.teacher(cotta_view(images)).float() for _ in range(self.views)]).mean(0)
 
     def adapt(self, images: Tensor) -> Tensor:
-        target = self._target(images)
-        self.optimizer.minimise(self.loss(self.model(images), target).mean())
+        target = self.teacher_logits(images)
+        self.optimizer.minimise(self.distance(self.model(images), target).mean())
         move_towards(self.teacher.parameters(), self.model.parameters(), 1 - self.teacher_momentum)
         with torch.no_grad():
             restored = [torch.rand_like(weight).lt_(self.restore) for weight in self.optimizer.trained]

@@ -6,13 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.method import NormTuning
+from tta_plugins.core.norm import below_top_layers
+from tta_plugins.declarations import ENTROPY_MARGIN, FREEZE_TOP_LAYERS, option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_layers import in_top_layers
-from tta_plugins.methods.parts.norm_tuning import NormTuning
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN, FREEZE_TOP_LAYERS
-from tta_plugins.options import Option
 
 
 def shuffle_patches(images: Tensor, per_side: int) -> Tensor:
@@ -27,40 +25,19 @@ def shuffle_patches(images: Tensor, per_side: int) -> Tensor:
     return F.interpolate(shuffled, (height, width), mode="bilinear")
 
 
+@register("deyo", "DeYO", revision=2, vit_lr={2.5e-4: 1e-3})
 class DeYO(NormTuning):
-    options = {
-        "entropy_cut": Option("DEYO.MARGIN", above=0),
-        "entropy_margin": ENTROPY_MARGIN,
-        "least_drop": Option("DEYO.PLPD", low=-1, high=1),
-        "weigh_entropy": Option("DEYO.REWEIGHT_ENT"),
-        "weigh_drop": Option("DEYO.REWEIGHT_PLPD"),
-        "destruction": Option("DEYO.AUG_TYPE", choices=("patch",)),
-        "patches": Option("DEYO.PATCH_LEN", low=2),
-        "freeze_top_layers": FREEZE_TOP_LAYERS,
-    }
-    leaves_frozen_weights = True
-    resnet_and_vit_lr = (2.5e-4, 1e-3)
+    entropy_cut = option("DEYO.MARGIN", 0.5, above=0)
+    entropy_margin = ENTROPY_MARGIN
+    least_drop = option("DEYO.PLPD", 0.2, low=-1, high=1)
+    weigh_entropy = option("DEYO.REWEIGHT_ENT", True)
+    weigh_drop = option("DEYO.REWEIGHT_PLPD", True)
+    destruction = option("DEYO.AUG_TYPE", "patch", choices=("patch",))
+    patches = option("DEYO.PATCH_LEN", 4, low=2)
+    freeze_top_layers = FREEZE_TOP_LAYERS
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        entropy_cut: float = 0.5,
-        entropy_margin: float = 0.4,
-        least_drop: float = 0.2,
-        weigh_entropy: bool = True,
-        weigh_drop: bool = True,
-        destruction: str = "patch",
-        patches: int = 4,
-        freeze_top_layers: bool = True,
-    ) -> None:
-        self.freeze_top_layers = freeze_top_layers  # the base class asks `leaves_alone`
-        super().__init__(model, optim)
-        self.entropy_cut, self.entropy_margin, self.least_drop = entropy_cut, entropy_margin, least_drop
-        self.weigh_entropy, self.weigh_drop, self.patches = weigh_entropy, weigh_drop, patches
-
-    def leaves_alone(self, layer_name: str) -> bool:  # type: ignore[override]
-        return self.freeze_top_layers and in_top_layers(self.model)(layer_name)
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return below_top_layers(self.model) if self.freeze_top_layers else super().trained_parameters()
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
         most = math.log(logits.shape[1])

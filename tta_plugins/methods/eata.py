@@ -11,40 +11,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tta_plugins.core.averaging import RunningMean
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.method import NormTuning
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.declarations import ENTROPY_MARGIN, option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.parts.averaging import RunningMean
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_tuning import NormTuning
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN
-from tta_plugins.options import Option
 
 
+@register("eata", "EATA", variants={"eta": "ETA", "rdumb": "RDumb"})
 class EATA(NormTuning):
-    options = {
-        "entropy_margin": ENTROPY_MARGIN,
-        "similarity_margin": Option("EATA.D_MARGIN", low=0, high=1),
-        "fisher_alpha": Option("EATA.FISHER_ALPHA", low=0),
-    }
-    leaves_frozen_weights = True
+    entropy_margin = ENTROPY_MARGIN
+    similarity_margin = option("EATA.D_MARGIN", 0.05, low=0, high=1)
+    fisher_alpha = option("EATA.FISHER_ALPHA", 2000.0, low=0)
     fisher: Tensor
     anchor: Tensor
 
     def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        source: Iterable[Tensor] = (),
-        entropy_margin: float = 0.4,
-        similarity_margin: float = 0.05,
-        fisher_alpha: float = 2000.0,
+        self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, source: Iterable[Tensor] = (), **options: Any
     ) -> None:
-        super().__init__(model, optim)
-        self.entropy_margin = entropy_margin
-        self.similarity_margin = similarity_margin
-        self.fisher_alpha = fisher_alpha
+        super().__init__(model, optim, **options)
         self.mean_probs = RunningMean()
-        if fisher_alpha:
+        if self.fisher_alpha:
             self.register_buffer("anchor", self._weights().detach())
             self.register_buffer("fisher", self._estimate_fisher(source))
 

@@ -9,54 +9,105 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.core.averaging import RunningMean
+from tta_plugins.core.features import FeatureMethod, same_draws
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.optim import without_autocast
+from tta_plugins.declarations import option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.parts.averaging import RunningMean
-from tta_plugins.methods.parts.cma import CMA
-from tta_plugins.methods.parts.features import FeatureMethod, same_draws
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_layers import use_statistics
 from tta_plugins.models.anatomy import vit_blocks
-from tta_plugins.options import Option
 
 
+class CMA(nn.Module):
+    """Minimises. It starts at zero, with unit variance."""
+
+    mean: Tensor
+    step_size: Tensor
+    covariance: Tensor
+    step_path: Tensor
+    covariance_path: Tensor
+    generations: Tensor
+    weights: Tensor
+
+    def __init__(self, size: int, population: int) -> None:
+        super().__init__()
+        weights = math.log((population + 1) / 2) - torch.arange(1, population // 2 + 1).log()
+        self.register_buffer("weights", weights / weights.sum(), persistent=False)
+        for name in ("mean", "step_path", "covariance_path"):
+            self.register_buffer(name, torch.zeros(size))
+        self.register_buffer("step_size", torch.tensor(1.0))
+        self.register_buffer("covariance", torch.eye(size))
+        self.register_buffer("generations", torch.tensor(0))
+        self.size, self.population = size, population
+        self.mass = mass = 1 / self.weights.square().sum().item()
+        self.step_rate = (mass + 2) / (size + mass + 5)
+        self.damping = 1 + 2 * max(0, math.sqrt((mass - 1) / (size + 1)) - 1) + self.step_rate
+        self.path_rate = (4 + mass / size) / (size + 4 + 2 * mass / size)
+        self.rank_one_rate = 2 / ((size + 1.3) ** 2 + mass)
+        self.rank_mu_rate = min(1 - self.rank_one_rate, 2 * (0.25 + mass + 1 / mass - 2) / ((size + 2) ** 2 + mass))
+
+    def ask(self) -> Tensor:
+        """(population, size)"""
+        with without_autocast(self.mean):
+            noise = torch.randn(self.population, self.size, device=self.mean.device)
+            return self.mean + self.step_size * noise @ torch.linalg.cholesky(self.covariance).T
+
+    def tell(self, solutions: Tensor, losses: Tensor) -> None:
+        """There may be solutions that `ask` did not give."""
+        with without_autocast(self.mean):
+            self._update((solutions[losses.argsort()[: len(self.weights)]] - self.mean) / self.step_size)
+
+    def _update(self, steps: Tensor) -> None:
+        size, root = self.size, torch.linalg.cholesky(self.covariance)
+        whitened = torch.linalg.solve_triangular(root, steps.T, upper=False).T
+        # A solution from elsewhere may lie far out (Hansen, arXiv:1110.4181). Hardly any sample does.
+        shortening = ((math.sqrt(size) + 2 * size / (size + 2)) / whitened.norm(dim=1, keepdim=True)).clamp(max=1)
+        steps, whitened = steps * shortening, whitened * shortening
+        self.mean += self.step_size * (self.weights @ steps)
+        self.generations += 1
+
+        def follow(path: Tensor, rate: float, step: Tensor) -> None:
+            path.mul_(1 - rate).add_(step, alpha=math.sqrt(rate * (2 - rate) * self.mass))
+
+        follow(self.step_path, self.step_rate, self.weights @ whitened)
+        length = self.step_path.norm() / (math.sqrt(size) * (1 - 1 / (4 * size) + 1 / (21 * size**2)))
+        steady = (length / (1 - (1 - self.step_rate) ** (2 * self.generations)).sqrt() < 1.4 + 2 / (size + 1)).float()
+        follow(self.covariance_path, self.path_rate, steady * (self.weights @ steps))
+        lost = (1 - steady) * self.path_rate * (2 - self.path_rate)
+        self.covariance.mul_(1 - self.rank_one_rate * (1 - lost) - self.rank_mu_rate)
+        self.covariance.addr_(self.covariance_path, self.covariance_path, alpha=self.rank_one_rate)
+        self.covariance.addmm_(steps.T * self.weights, steps, alpha=self.rank_mu_rate)
+        self.step_size *= (self.step_rate / self.damping * (length - 1)).exp()
+
+
+@register("foa", "FOA")
 class FOA(FeatureMethod):
     """Predicts a batch with the best of the prompts that it tries on it."""
 
-    options = {
-        "prompts": Option("FOA.NUM_PROMPTS", low=1, high=16),
-        "population": Option("FOA.POPULATION", low=4),
-        "discrepancy_weight": Option("FOA.LAMBDA", low=0),
-    }
+    prompts = option("FOA.NUM_PROMPTS", 3, low=1, high=16)
+    population = option("FOA.POPULATION", 27, low=4)
+    discrepancy_weight = option("FOA.LAMBDA", 0.4, low=0)
     depends_on_batch = False
     best: Tensor
     source_mean: Tensor
     source_std: Tensor
 
-    def __init__(
-        self,
-        model: nn.Module,
-        source: Iterable[Tensor] = (),
-        prompts: int = 3,
-        population: int = 27,
-        discrepancy_weight: float = 0.4,
-    ) -> None:
-        super().__init__(model)
-        use_statistics(model, None)  # an earlier method may have switched them
+    def __init__(self, model: nn.Module, source: Iterable[Tensor] = (), **options: Any) -> None:
+        super().__init__(model, **options)
         self.blocks = vit_blocks(self.model)
         if not self.blocks:
             raise UserError("FOA needs a ViT with a class token, such as timm:vit_base_patch16_224, in MODEL.MEMBERS.")
         (width,), device = self.blocks[0][1].normalized_shape, self.model.mean.device
         with same_draws():
             bound = math.sqrt(6 / (3 * 16**2 + width))  # as VPT starts its prompts, for patches of 16 pixels
-            self.register_buffer("best", torch.empty(prompts, width).uniform_(-bound, bound).to(device))
+            self.register_buffer("best", torch.empty(self.prompts, width).uniform_(-bound, bound).to(device))
         with torch.no_grad():
             tokens = [self._class_tokens(images, self.best[:0]) for images in source]
         if sum(map(len, tokens)) < 2:
             raise UserError("FOA needs clean images, for the statistics of their features.")
         self.register_buffer("source_mean", torch.cat(tokens).mean(0))
         self.register_buffer("source_std", torch.cat(tokens).std(0))
-        self.search, self.stream_mean = CMA(prompts * width, population).to(device), RunningMean()
-        self.discrepancy_weight = discrepancy_weight
+        self.search, self.stream_mean = CMA(self.prompts * width, self.population).to(device), RunningMean()
 
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
@@ -104,7 +155,7 @@ class FOA(FeatureMethod):
         return logits
 
     @torch.no_grad()
-    def exported_networks(self, images: Tensor) -> list[nn.Module]:
+    def export(self, images: Tensor) -> list[nn.Module]:
         warnings.warn("An ordinary ViT cannot hold FOA's prompts: the copy has its shift alone.", stacklevel=1)
         features = torch.cat([self.embed(chunk)[0] for chunk in images.split(64)])
         return [self.shifted_copy(self.source_mean[-self.width :] - features.mean(0), images)]

@@ -6,26 +6,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.features import FeatureMethod
-from tta_plugins.methods.parts.norm_layers import use_statistics
-from tta_plugins.methods.parts.precision import without_autocast
-from tta_plugins.options import Option
+from tta_plugins.core.features import FeatureMethod
+from tta_plugins.core.optim import without_autocast
+from tta_plugins.declarations import option, register
 
 MOST_ITERATIONS = 100
 
 
+@register("lame", "LAME")
 class LAME(FeatureMethod):
-    options = {
-        "affinity": Option("LAME.AFFINITY", choices=("rbf", "kNN", "linear")),
-        "neighbours": Option("LAME.KNN", low=1),
-        "symmetric": Option("LAME.FORCE_SYMMETRY"),
-    }
+    affinity = option("LAME.AFFINITY", "rbf", choices=("rbf", "kNN", "linear"))
+    neighbours = option("LAME.KNN", 5, low=1)
+    symmetric = option("LAME.FORCE_SYMMETRY", False)
     depends_on_batch = True
-
-    def __init__(self, model: nn.Module, affinity: str = "rbf", neighbours: int = 5, symmetric: bool = False) -> None:
-        super().__init__(model)
-        use_statistics(model, None)  # an earlier method may have switched them
-        self.affinity, self.neighbours, self.symmetric = affinity, neighbours, symmetric
 
     def _affinities(self, points: Tensor) -> Tensor:
         if self.affinity == "linear":
@@ -55,6 +48,6 @@ class LAME(FeatureMethod):
     def adapt(self, images: Tensor) -> Tensor:
         return self.predict(images)
 
-    def exported_networks(self, images: Tensor) -> list[nn.Module]:
+    def export(self, images: Tensor) -> list[nn.Module]:
         warnings.warn("LAME changes outputs and no weights, so the copy is unadapted.", stacklevel=1)
-        return super().exported_networks(images)
+        return super().export(images)

@@ -1,13 +1,57 @@
-"""Each batch's own BatchNorm statistics, and no learning (Schneider et al., 2020, arXiv:2006.16971)."""
+"""No learning: the model as it was trained, or with new BatchNorm statistics (Schneider et al., arXiv:2006.16971)."""
 
-from torch import nn
+from functools import partial
+from typing import Any
 
-from tta_plugins.methods.parts.norm_layers import use_batch_statistics, warn_without_batch_norm
-from tta_plugins.methods.source import Source
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.norm import (
+    blended_statistics,
+    tracking_statistics,
+    use_batch_statistics,
+    use_statistics,
+    using,
+    warn_without_batch_norm,
+)
+from tta_plugins.declarations import BATCH_ALPHA, register
 
 
+@register("source", "Source")
+class Source(ModelMethod):
+    @torch.no_grad()
+    def adapt(self, images: Tensor) -> Tensor:
+        return self.predict(images)
+
+
+@register("norm", "Norm")
 class Norm(Source):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__(model)
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__(model, **options)
         warn_without_batch_norm(model, "norm")
         use_batch_statistics(model)
+
+
+@register("norm_alpha", "Norm-alpha")
+class NormAlpha(Source):
+    batch_share = BATCH_ALPHA
+
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__(model, **options)
+        warn_without_batch_norm(model, "norm_alpha")
+        use_statistics(model, partial(blended_statistics, self.batch_share))
+
+
+@register("norm_ema", "Norm-EMA")
+class NormEMA(Source):
+    """A moving average, as in Marsden and Döbler's framework. A batch enters it before it is predicted."""
+
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__(model, **options)
+        warn_without_batch_norm(model, "norm_ema")
+
+    def adapt(self, images: Tensor) -> Tensor:
+        with torch.no_grad(), using(tracking_statistics, self.model):
+            self.model(images)
+        return super().adapt(images)

@@ -1,21 +1,25 @@
-"""Hard pseudo-labelling: cross-entropy to the model's own top class (Lee, 2013), on the norm layers."""
+"""Pseudo-labelling on the norm layers: hard (Lee, 2013), and robust (Rusak et al., 2022, arXiv:2104.12928)."""
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.norm_tuning import NormTuning
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.options import Option
+from tta_plugins.core.method import NormTuning
+from tta_plugins.declarations import option, register
 
 
+@register("pl", "PL")
 class PseudoLabel(NormTuning):
-    options = {"threshold": Option("PL.THRESHOLD", low=0, high=1)}
-    leaves_frozen_weights = True
-
-    def __init__(self, model: nn.Module, optim: Optim = Optim(), threshold: float = 0.0) -> None:
-        super().__init__(model, optim)
-        self.threshold = threshold
+    threshold = option("PL.THRESHOLD", 0.0, low=0, high=1)
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
         confident = logits[logits.softmax(1).amax(1) >= self.threshold]
         return F.cross_entropy(confident, confident.argmax(1)) if len(confident) else None
+
+
+@register("rpl", "RPL")
+class RPL(NormTuning):
+    q = option("RPL.Q", 0.8, above=0, high=1)
+
+    def loss(self, images: Tensor, logits: Tensor) -> Tensor:
+        confidence = logits.softmax(1).max(1).values
+        return ((1 - confidence**self.q) / self.q).mean()

@@ -1,54 +1,86 @@
-"""RMT: a mean teacher, contrast with prototypes, and source replay (Döbler et al., 2023, arXiv:2211.13081)."""
+"""RMT and SANTA, which both contrast features with the source classes' prototypes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.augment import cotta_view
-from tta_plugins.methods.parts.averaging import frozen_copy, move_towards, weights_and_biases
-from tta_plugins.methods.parts.losses import symmetric_cross_entropy
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.prototypes import Labelled, PrototypeContrast
-from tta_plugins.methods.parts.shared_options import CONTRAST_TEMPERATURE, PROJECTION_SIZE, TEACHER_MOMENTUM
-from tta_plugins.options import Option
+from tta_plugins.core.augment import cotta_view
+from tta_plugins.core.averaging import frozen_copy, move_towards, weights_and_biases
+from tta_plugins.core.features import FeatureMethod, same_draws
+from tta_plugins.core.losses import cross_entropy, symmetric_cross_entropy
+from tta_plugins.core.norm import norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.declarations import TEACHER_MOMENTUM, option, register
+from tta_plugins.errors import UserError
+
+Labelled = Iterable[tuple[Tensor, Tensor]]
 
 
+class PrototypeContrast(FeatureMethod):
+    """A prototype is the mean feature of a class."""
+
+    temperature = option("CONTRAST.TEMPERATURE", 0.1, above=0)
+    projection = option("CONTRAST.PROJECTION_DIM", 128, low=0)
+    needs_source_labels = True
+    prototypes: Tensor
+
+    def __init__(self, model: nn.Module, source: Labelled = (), **options: Any) -> None:
+        super().__init__(model, **options)
+        size = self.projection
+        use_batch_statistics(model)
+        self.register_buffer("prototypes", self._class_means(source))
+        with same_draws():
+            layers = [nn.Linear(self.width, size), nn.ReLU(), nn.Linear(size, size)] if size else []
+        self.projector = nn.Sequential(*layers).to(self.prototypes.device)
+
+    @classmethod
+    def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
+        return True
+
+    @torch.no_grad()
+    def _class_means(self, source: Labelled) -> Tensor:
+        """Of the classes that the source images hold."""
+        sums = torch.zeros(self.classes, self.width, device=self.model.mean.device)
+        counts = torch.zeros_like(sums[:, 0])
+        for images, labels in source:
+            if not 0 <= labels.min() <= labels.max() < self.classes:
+                raise UserError(f"The source images have labels outside 0 to {self.classes - 1}.")
+            sums.index_add_(0, labels, self.embed(images)[0])
+            counts.index_add_(0, labels, torch.ones_like(labels, dtype=counts.dtype))
+        if not counts.any():
+            raise UserError("This method needs clean images with their labels.")
+        return (sums / counts[:, None])[counts > 0]
+
+    def contrast(self, features: Tensor, augmented: Tensor) -> Tensor:
+        """Each image, its augmentation and its nearest prototype attract each other, and repel all the others."""
+        nearest = (features.detach() @ F.normalize(self.prototypes.float()).T).argmax(1)
+        points = F.normalize(self.projector(torch.cat([self.prototypes[nearest], features, augmented])).float())
+        places = torch.arange(len(points), device=points.device)
+        itself, same_image = places[:, None] == places, (places[:, None] - places) % len(features) == 0
+        log_probs = (points @ points.T / self.temperature).float().masked_fill(itself, -torch.inf).log_softmax(1)
+        return -log_probs[same_image & ~itself].mean()
+
+
+@register("rmt", "RMT", defaults={"SOURCE.NUM_SAMPLES": -1})
 class RMT(PrototypeContrast):
-    """Predicts the sum of the student's and the teacher's logits."""
+    """A mean teacher with source replay (Döbler et al., 2023, arXiv:2211.13081). Both networks' logits are summed."""
 
-    options = {
-        "replay_weight": Option("RMT.LAMBDA_CE_SRC", low=0),
-        "teacher_weight": Option("RMT.LAMBDA_CE_TRG", low=0),
-        "contrast_weight": Option("RMT.LAMBDA_CONT", low=0),
-        "warm_up": Option("RMT.NUM_SAMPLES_WARM_UP", low=0),
-        "teacher_momentum": TEACHER_MOMENTUM,
-        "temperature": CONTRAST_TEMPERATURE,
-        "projection": PROJECTION_SIZE,
-    }
+    replay_weight = option("RMT.LAMBDA_CE_SRC", 1.0, low=0)
+    teacher_weight = option("RMT.LAMBDA_CE_TRG", 1.0, low=0)
+    contrast_weight = option("RMT.LAMBDA_CONT", 1.0, low=0)
+    warm_up = option("RMT.NUM_SAMPLES_WARM_UP", 50_000, low=0)
+    teacher_momentum = TEACHER_MOMENTUM
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        source: Labelled = (),
-        replay_weight: float = 1.0,
-        teacher_weight: float = 1.0,
-        contrast_weight: float = 1.0,
-        warm_up: int = 50_000,
-        teacher_momentum: float = 0.999,
-        temperature: float = 0.1,
-        projection: int = 128,
-    ) -> None:
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, source: Labelled = (), **options: Any) -> None:
         batches = source if isinstance(source, Sequence) else list(source)
-        super().__init__(model, batches, temperature, projection)
+        super().__init__(model, batches, **options)
         self.source, self.replayed = batches, 0
-        self.teacher, self.teacher_momentum = frozen_copy(self.model), teacher_momentum
+        self.teacher = frozen_copy(self.model)
         self.optimizer = optim([*weights_and_biases(model), *self.projector.parameters()])
-        self.replay_weight, self.teacher_weight, self.contrast_weight = replay_weight, teacher_weight, contrast_weight
-        self._warm_up(warm_up // len(batches[0][0]))
+        self._warm_up(self.warm_up // len(batches[0][0]))
 
     def _source_batch(self) -> list[Tensor]:
         self.replayed += 1
@@ -88,3 +120,26 @@ class RMT(PrototypeContrast):
 
     def set_extra_state(self, state: Any) -> None:
         self.replayed = state
+
+
+@register("santa", "SANTA", defaults={"SOURCE.NUM_SAMPLES": -1})
+class SANTA(PrototypeContrast):
+    """Agreement with the source model (Chakrabarty et al., TMLR 2023)."""
+
+    anchor_weight = option("SANTA.LAMBDA_CE_TRG", 1.0, low=0)
+    contrast_weight = option("SANTA.LAMBDA_CONT", 1.0, low=0)
+
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, source: Labelled = (), **options: Any) -> None:
+        super().__init__(model, source, **options)
+        self.anchor = frozen_copy(self.model)
+        self.optimizer = optim([*norm_parameters(model), *self.projector.parameters()])
+
+    def adapt(self, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            anchored = self.anchor(images)
+        (features, logits), (other_features, other_logits) = self.embed(images), self.embed(cotta_view(images))
+        # The anchor is inside the logarithm.
+        anchoring = (cross_entropy(anchored, logits) + cross_entropy(anchored, other_logits)).mean() / 2
+        contrast = self.contrast(features, other_features)
+        self.optimizer.minimise(self.anchor_weight * anchoring + self.contrast_weight * contrast)
+        return logits

@@ -1,18 +1,17 @@
 """ROID: weighted samples, weight ensembling and prior correction (Marsden et al., 2024, arXiv:2306.00650)."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.augment import cotta_view
-from tta_plugins.methods.parts.averaging import RunningMean, SourceWeights, move_towards
-from tta_plugins.methods.parts.class_mix import uniform_like
-from tta_plugins.methods.parts.losses import entropy, symmetric_cross_entropy
-from tta_plugins.methods.parts.norm_tuning import NormTuning
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.options import Option
+from tta_plugins.core.augment import cotta_view
+from tta_plugins.core.averaging import RunningMean, SourceWeights, move_towards
+from tta_plugins.core.losses import entropy, symmetric_cross_entropy, uniform_like
+from tta_plugins.core.method import NormTuning
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.declarations import option, register
 
 
 def _unit_range(values: Tensor) -> Tensor:
@@ -25,45 +24,31 @@ def _soft_likelihood_ratio(logits: Tensor) -> Tensor:
     return -(probs * (probs / (1 - probs) + 1e-5).log()).sum(1)
 
 
-def _correct_prior(logits: Tensor) -> Tensor:
+def correct_prior(logits: Tensor) -> Tensor:
     samples, classes = logits.shape
     prior = logits.softmax(1).mean(0)
     smoothing = 1 / min(samples, classes) / prior.max()
     return logits * (prior + smoothing) / (1 + smoothing * classes)  # the original scales logits, not probabilities
 
 
+@register("roid", "ROID")
 class ROID(NormTuning):
-    options = {
-        "weighting": Option("ROID.USE_WEIGHTING"),
-        "prior_correction": Option("ROID.USE_PRIOR_CORRECTION"),
-        "consistency": Option("ROID.USE_CONSISTENCY"),
-        "source_momentum": Option("ROID.MOMENTUM_SRC", low=0, high=1),
-        "probs_momentum": Option("ROID.MOMENTUM_PROBS", low=0, high=1),
-        "temperature": Option("ROID.TEMPERATURE", above=0),
-    }
-    leaves_frozen_weights = True
+    weighting = option("ROID.USE_WEIGHTING", True)
+    prior_correction = option("ROID.USE_PRIOR_CORRECTION", True)
+    consistency = option("ROID.USE_CONSISTENCY", True)
+    source_momentum = option("ROID.MOMENTUM_SRC", 0.99, low=0, high=1)
+    probs_momentum = option("ROID.MOMENTUM_PROBS", 0.9, low=0, high=1)
+    temperature = option("ROID.TEMPERATURE", 1 / 3, above=0)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        weighting: bool = True,
-        prior_correction: bool = True,
-        consistency: bool = True,
-        source_momentum: float = 0.99,
-        probs_momentum: float = 0.9,
-        temperature: float = 1 / 3,
-    ) -> None:
-        super().__init__(model, optim)
-        self.weighting, self.prior_correction, self.consistency = weighting, prior_correction, consistency
-        self.source_momentum, self.probs_momentum, self.temperature = source_momentum, probs_momentum, temperature
-        self.shrinks_logits = prior_correction
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
+        super().__init__(model, optim, **options)
+        self.shrinks_logits = self.prior_correction
         self.source = SourceWeights(self.optimizer.trained)
         self.mean_probs = RunningMean()
         self._put_off: list[tuple[Tensor, Tensor]] = []  # augmented images, and their logits without a graph
 
     @torch.no_grad()
-    def _sample_weights(self, logits: Tensor) -> Tensor:
+    def sample_weights(self, logits: Tensor) -> Tensor:
         probs = logits.softmax(1)
         even = uniform_like(probs[0])
         diversity = _unit_range(1 - F.cosine_similarity(self.mean_probs.value(even)[None], probs))
@@ -72,7 +57,7 @@ class ROID(NormTuning):
         return weights * (diversity >= diversity.mean())
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:
-        weights = self._sample_weights(logits) if self.weighting else torch.ones_like(logits[:, 0])
+        weights = self.sample_weights(logits) if self.weighting else torch.ones_like(logits[:, 0])
         kept = weights != 0
         per_sample = _soft_likelihood_ratio(logits[kept])
         if self.consistency and kept.any():
@@ -86,10 +71,6 @@ class ROID(NormTuning):
     def ensemble_weights(self) -> None:
         move_towards(self.optimizer.trained, self.source.values(), 1 - self.source_momentum)
 
-    def hand_over_correction(self) -> Callable[[Tensor], Tensor]:
-        corrects, self.prior_correction = self.prior_correction, False
-        return _correct_prior if corrects else super().hand_over_correction()
-
     def adapt(self, images: Tensor) -> Tensor:
         logits = self.model(images).float()
         loss = self.loss(images, logits)
@@ -101,4 +82,37 @@ class ROID(NormTuning):
         self.optimizer.apply_gradients(loss)
         logits = logits.detach()
         self.ensemble_weights()
-        return _correct_prior(logits) if self.prior_correction else logits
+        return correct_prior(logits) if self.prior_correction else logits
+
+
+VIT_B_NORM_PARAMETERS = 38_400  # the noise is stated for this many
+
+
+@register("cmf", "CMF")
+class CMF(ROID):
+    """ROID whose weights return to a Kalman-filtered model (Lee and Chang, ICLR 2024)."""
+
+    hidden_momentum = option("CMF.ALPHA", 0.99, low=0, high=1)
+    source_momentum = option("CMF.GAMMA", 0.99, low=0, high=1)
+    noise = option("CMF.Q", 0.005, low=0, high=1)
+
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
+        super().__init__(model, optim, **options)
+        self.hidden = nn.ParameterList(weight.clone() for weight in self.source.values()).requires_grad_(False)
+        self.noise *= sum(weight.numel() for weight in self.hidden) / VIT_B_NORM_PARAMETERS
+        self.variance = 0.0
+
+    def ensemble_weights(self) -> None:
+        move_towards(self.hidden, self.source.values(), 1 - self.hidden_momentum)
+        predicted = self.hidden_momentum**2 * self.variance + self.noise
+        kept = max(0.89, (1 - self.noise) / (predicted + 1 - self.noise))
+        kept = kept if kept < 0.9999 else 1.0
+        self.variance = kept * predicted
+        move_towards(self.hidden, self.optimizer.trained, 1 - kept)
+        move_towards(self.optimizer.trained, self.hidden, 1 - self.source_momentum)
+
+    def get_extra_state(self) -> Any:
+        return self.variance
+
+    def set_extra_state(self, state: Any) -> None:
+        self.variance = state

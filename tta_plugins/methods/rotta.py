@@ -1,28 +1,57 @@
 """RoTTA: slow statistics and a mean teacher over a balanced memory (Yuan et al., 2023, arXiv:2303.13899)."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.methods.base import ModelMethod
-from tta_plugins.methods.parts.augment import cotta_view
-from tta_plugins.methods.parts.averaging import frozen_copy, move_towards, overwrite
-from tta_plugins.methods.parts.losses import cross_entropy, entropy
-from tta_plugins.methods.parts.memory_bank import MemoryBank
-from tta_plugins.methods.parts.norm_layers import (
-    BatchNorm,
-    blend,
-    moments,
-    norm_parameters,
-    normalise,
-    stored,
-    use_statistics,
-)
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.sizes import in_one_size
-from tta_plugins.options import Option
+from tta_plugins.core.augment import cotta_view, in_one_size
+from tta_plugins.core.averaging import frozen_copy, move_towards, overwrite
+from tta_plugins.core.losses import cross_entropy, entropy
+from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.norm import BatchNorm, blend, moments, norm_parameters, normalise, stored, use_statistics, using
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.core.state import KeptImages
+from tta_plugins.declarations import option, register
+
+
+class MemoryBank(KeptImages):
+    """A class-balanced store that prefers recent and certain samples. A note is a label, uncertainty and arrival."""
+
+    def __init__(self, capacity: int, age_weight: float, uncertainty_weight: float) -> None:
+        super().__init__()
+        self.capacity, self.age_weight, self.uncertainty_weight = capacity, age_weight, uncertainty_weight
+
+    def ages(self, now: int) -> list[float]:
+        return [(now - arrival) / self.capacity for _, (_, _, arrival) in self.items]
+
+    def _staleness(self, age: float, uncertainty: float) -> float:
+        return self.age_weight / (1 + math.exp(-age)) + self.uncertainty_weight * uncertainty
+
+    def offer(self, image: Tensor, label: int, uncertainty: float, now: int, classes: int) -> None:
+        """Keep the sample if there is room, or if it beats the stalest one of a class that can spare it."""
+        notes = [note for _, note in self.items]
+        counts = Counter(own for own, _, _ in notes)
+        if counts[label] >= self.capacity / classes:
+            crowded = {label}
+        elif len(notes) >= self.capacity:
+            fullest = max(counts.values())
+            crowded = {name for name, count in counts.items() if count == fullest}
+        else:
+            crowded = set()
+        rivals = {
+            index: self._staleness(age, its_uncertainty)
+            for index, ((its_label, its_uncertainty, _), age) in enumerate(zip(notes, self.ages(now), strict=True))
+            if its_label in crowded
+        }
+        if rivals and max(rivals.values()) > self._staleness(0, uncertainty):
+            del self.items[max(rivals, key=rivals.__getitem__)]
+        elif rivals:
+            return
+        self.items.append((image.clone(), (label, uncertainty, now)))
 
 
 @dataclass
@@ -45,35 +74,23 @@ class _SlowStatistics:
         return torch.addcmul(shift.view_as(batch_mean), features, scale.view_as(batch_mean))
 
 
+@register("rotta", "RoTTA")
 class RoTTA(ModelMethod):
-    options = {
-        "memory_size": Option("ROTTA.MEMORY_SIZE", low=1),
-        "update_every": Option("ROTTA.UPDATE_FREQUENCY", low=1),
-        "teacher_rate": Option("ROTTA.NU", low=0, high=1),
-        "statistics_rate": Option("ROTTA.ALPHA", low=0, high=1),
-        "age_weight": Option("ROTTA.LAMBDA_T", low=0),
-        "uncertainty_weight": Option("ROTTA.LAMBDA_U", low=0),
-    }
+    memory_size = option("ROTTA.MEMORY_SIZE", 64, low=1)
+    update_every = option("ROTTA.UPDATE_FREQUENCY", 64, low=1)
+    teacher_rate = option("ROTTA.NU", 0.001, low=0, high=1)
+    statistics_rate = option("ROTTA.ALPHA", 0.05, low=0, high=1)
+    age_weight = option("ROTTA.LAMBDA_T", 1.0, low=0)
+    uncertainty_weight = option("ROTTA.LAMBDA_U", 1.0, low=0)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        memory_size: int = 64,
-        update_every: int = 64,
-        teacher_rate: float = 0.001,
-        statistics_rate: float = 0.05,
-        age_weight: float = 1.0,
-        uncertainty_weight: float = 1.0,
-    ) -> None:
-        super().__init__(model)
-        use_statistics(model, None)  # an earlier method may have switched them
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
+        super().__init__(model, **options)
         self.teacher = frozen_copy(model)
-        self.statistics = _SlowStatistics(statistics_rate)
+        self.statistics = _SlowStatistics(self.statistics_rate)
         use_statistics(model, self.statistics)
         self.optimizer = optim(norm_parameters(model))
-        self.memory = MemoryBank(memory_size, age_weight, uncertainty_weight)
-        self.update_every, self.teacher_rate = update_every, teacher_rate
+        self.memory = MemoryBank(self.memory_size, self.age_weight, self.uncertainty_weight)
+        self.seen = 0
 
     def networks(self) -> list[nn.Module]:
         return [self.teacher]
@@ -82,12 +99,10 @@ class RoTTA(ModelMethod):
         return self.teacher(images).float()
 
     def _learn_from_memory(self, device: torch.device) -> None:
-        images = in_one_size([item["image"][None].to(device) for item in self.memory.items])
-        ages = torch.tensor([self.memory.age(item) for item in self.memory.items], device=device)
-        use_statistics(self.teacher, self.statistics)
-        with torch.no_grad():
+        images = in_one_size([image[None].to(device) for image, _ in self.memory.items])
+        ages = torch.tensor(self.memory.ages(self.seen), device=device)
+        with torch.no_grad(), using(self.statistics, self.teacher):
             target = self.teacher(images)
-        use_statistics(self.teacher, None)
         self.optimizer.minimise((cross_entropy(self.model(cotta_view(images)), target) * (-ages).sigmoid()).mean())
         move_towards(self.teacher.parameters(), self.model.parameters(), self.teacher_rate)
 
@@ -96,7 +111,14 @@ class RoTTA(ModelMethod):
         classes = logits.shape[1]
         uncertainties = (entropy(logits) / math.log(classes)).tolist()
         for image, label, uncertainty in zip(images, logits.argmax(1).tolist(), uncertainties, strict=True):
-            self.memory.offer(image, label, uncertainty, classes)
-            if self.memory.seen % self.update_every == 0:
+            self.memory.offer(image, label, uncertainty, self.seen, classes)
+            self.seen += 1
+            if self.seen % self.update_every == 0:
                 self._learn_from_memory(images.device)
         return logits
+
+    def get_extra_state(self) -> Any:
+        return self.seen
+
+    def set_extra_state(self, state: Any) -> None:
+        self.seen = state

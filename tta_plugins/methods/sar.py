@@ -3,49 +3,34 @@
 import math
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.methods.base import ModelMethod
-from tta_plugins.methods.parts.averaging import RunningMean, overwrite
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_layers import (
-    in_top_layers,
-    norm_parameters,
-    use_batch_statistics,
-)
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.shared_options import ENTROPY_MARGIN, FREEZE_TOP_LAYERS
-from tta_plugins.options import Option
+from tta_plugins.core.averaging import RunningMean, overwrite
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.norm import below_top_layers, norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import Optim
+from tta_plugins.declarations import ENTROPY_MARGIN, FREEZE_TOP_LAYERS, option, register
 
 RADIUS = 0.05
 
 
+@register("sar", "SAR", revision=2, vit_lr={2.5e-4: 1e-3})
 class SAR(ModelMethod):
-    options = {
-        "entropy_margin": ENTROPY_MARGIN,
-        "recovery": Option("SAR.RESET_CONSTANT_EM", low=0),
-        "freeze_top_layers": FREEZE_TOP_LAYERS,
-    }
-    leaves_frozen_weights = True
-    resnet_and_vit_lr = (2.5e-4, 1e-3)
+    entropy_margin = ENTROPY_MARGIN
+    recovery = option("SAR.RESET_CONSTANT_EM", 0.2, low=0)
+    freeze_top_layers = FREEZE_TOP_LAYERS
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim("SGD"),
-        entropy_margin: float = 0.4,
-        recovery: float = 0.2,
-        freeze_top_layers: bool = True,
-    ) -> None:
-        super().__init__(model)
+    def __init__(self, model: nn.Module, optim: Optim = Optim("SGD"), **options: Any) -> None:
+        super().__init__(model, **options)
         if optim.method != "SGD":
             warnings.warn(f"SAR is defined over SGD: it runs with SGD, not OPTIM.METHOD {optim.method}.", stacklevel=2)
         use_batch_statistics(model)
-        trained = norm_parameters(model, in_top_layers(model)) if freeze_top_layers else norm_parameters(model)
+        trained = below_top_layers(model) if self.freeze_top_layers else norm_parameters(model)
         self.optimizer = replace(optim, method="SGD", nesterov=False)(trained)
-        self.entropy_margin, self.recovery = entropy_margin, recovery
         self.mean_loss = RunningMean()
 
     @torch.no_grad()

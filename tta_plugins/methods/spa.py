@@ -1,17 +1,18 @@
 """SPA: the prediction on an image teaches those on two damaged copies (Niu et al., 2025, arXiv:2504.08010)."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.features import FeatureMethod
-from tta_plugins.methods.parts.losses import kl_divergence
-from tta_plugins.methods.parts.norm_layers import norm_parameters, use_batch_statistics
-from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.core.features import FeatureMethod
+from tta_plugins.core.losses import kl_divergence
+from tta_plugins.core.norm import norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import Optim
+from tta_plugins.declarations import AUTO, option, register
 from tta_plugins.models.anatomy import is_transformer
-from tta_plugins.options import AUTO, Option
 
 PATCHES = 14  # along each side
 LOW_BAND = 0.2  # the share of the frequencies along each axis that count as low
@@ -33,37 +34,28 @@ def without_some_low_frequencies(images: Tensor, share: float) -> Tensor:
     return torch.fft.ifft2(torch.fft.fft2(images.float()) * ~dropped).real
 
 
+@register("spa", "SPA", revision=2, vit_lr={2.5e-3: 1e-2})
 class SPA(FeatureMethod):
     """It damages the images after their normalisation, and clips the noisy ones to -1 and 1, as its authors do."""
 
-    options = {
-        "mask_share": Option("SPA.MASK_RATIO", low=0, high=1, per_member=True),
-        "noise_share": Option("SPA.NOISE_RATIO", above=0, high=1, per_member=True),
-        "predictor_factor": Option("SPA.PREDICTOR_LR_FACTOR", low=0, per_member=True),
-    }
-    resnet_and_vit_lr = (2.5e-3, 1e-2)
+    mask_share: Any = option("SPA.MASK_RATIO", AUTO, low=0, high=1, per_member=True)
+    noise_share: Any = option("SPA.NOISE_RATIO", AUTO, above=0, high=1, per_member=True)
+    predictor_factor: Any = option("SPA.PREDICTOR_LR_FACTOR", AUTO, low=0, per_member=True)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim("SGD", 2.5e-3, nesterov=False),
-        mask_share: float | str = AUTO,
-        noise_share: float | str = AUTO,
-        predictor_factor: float | str = AUTO,
-    ) -> None:
-        super().__init__(model)
+    def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2.5e-3, nesterov=False), **options: Any) -> None:
+        super().__init__(model, **options)
         use_batch_statistics(model)
         published = (0.2, 0.4, 5.0) if is_transformer(model) else (0.1, 0.1, 10.0)
         self.mask_share, self.noise_share, factor = (
             usual if isinstance(given, str) else given
-            for given, usual in zip((mask_share, noise_share, predictor_factor), published, strict=True)
+            for given, usual in zip((self.mask_share, self.noise_share, self.predictor_factor), published, strict=True)
         )
         self.predictor = self.identity_predictor()
         rates = dict.fromkeys(self.predictor.parameters(), factor * optim.lr)
         self.optimizer = optim([*norm_parameters(model), *rates], rates)
         start = torch.full((PATCHES, PATCHES), math.sqrt(self.noise_share), device=self.model.mean.device)
         self.noise_roots = nn.Parameter(start)
-        self.adversary = Optim("SGD", -1.0, nesterov=False)([self.noise_roots])  # puts the noise where it hurts most
+        self.adversary = Optim("SGD", 1.0, nesterov=False)([self.noise_roots])
 
     def _normalisation(self) -> tuple[Tensor | float, Tensor | float]:
         """A network that normalises inside itself does not tell how, so it gets that of the authors' ViT."""
@@ -89,6 +81,8 @@ class SPA(FeatureMethod):
         self.optimizer.backward(masked)
         noisy = self._loss(self._with_noise(normalised), target)
         self.adversary.backward(noisy)  # which adds to the model's gradients too
+        for weight in self.adversary.trained:
+            weight.grad = -weight.grad  # type: ignore[operator]  # it puts the noise where it hurts most
         for optimizer in (self.optimizer, self.adversary):
             optimizer.apply_gradients(masked + noisy)
         with torch.no_grad():

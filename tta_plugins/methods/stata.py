@@ -1,16 +1,16 @@
 """StatA: Gaussians fitted to the batch, anchored at the texts (Zanella et al., 2025, arXiv:2501.03729)."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.features import FeatureMethod
-from tta_plugins.methods.parts.norm_layers import use_statistics
-from tta_plugins.methods.parts.precision import without_autocast
-from tta_plugins.models.vision_language.classifier import require_zero_shot
-from tta_plugins.options import Option
+from tta_plugins.core.features import FeatureMethod
+from tta_plugins.core.optim import without_autocast
+from tta_plugins.declarations import option, register
+from tta_plugins.models.zero_shot import require_zero_shot
 
 ROUNDS, ASSIGNMENTS, NEIGHBOURS, TEMPERATURE = 10, 5, 3, 50
 
@@ -33,17 +33,17 @@ def _log_density(features: Tensor, means: Tensor, variances: Tensor) -> Tensor:
     return -(distances + (means.square() / variances + variances.log()).sum(1)) / 2
 
 
+@register("stata", "StatA")
 class StatA(FeatureMethod):
     """Remembers nothing between batches. An absent class stays at its text, so uneven classes do no harm."""
 
-    options = {"anchor": Option("STATA.ALPHA", above=0), "smoothing": Option("STATA.LAMBDA_LAPLACIAN", low=0)}
+    anchor = option("STATA.ALPHA", 1.0, above=0)
+    smoothing = option("STATA.LAMBDA_LAPLACIAN", 1.0, low=0)
     depends_on_batch = True
 
-    def __init__(self, model: nn.Module, anchor: float = 1.0, smoothing: float = 1.0) -> None:
+    def __init__(self, model: nn.Module, **options: Any) -> None:
         require_zero_shot(model)
-        super().__init__(model)
-        use_statistics(model, None)  # an earlier method may have switched them
-        self.anchor, self.smoothing = anchor, smoothing
+        super().__init__(model, **options)
 
     def solve(self, features: Tensor, log_zero_shot: Tensor, texts: Tensor) -> Tensor:
         """The logarithms of each image's shares in the classes."""
@@ -72,6 +72,6 @@ class StatA(FeatureMethod):
     def adapt(self, images: Tensor) -> Tensor:
         return self.predict(images)
 
-    def exported_networks(self, images: Tensor) -> list[nn.Module]:
+    def export(self, images: Tensor) -> list[nn.Module]:
         warnings.warn("StatA changes outputs and no weights, so the copy is unadapted.", stacklevel=1)
-        return super().exported_networks(images)
+        return super().export(images)

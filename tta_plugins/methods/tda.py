@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.crops import SELECTION, CropMethod, by_confidence
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.precision import without_autocast
-from tta_plugins.methods.parts.shared_options import VIEWS
-from tta_plugins.models.vision_language.classifier import require_zero_shot
-from tta_plugins.options import Option
+from tta_plugins.core.features import CropMethod, by_confidence
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.optim import without_autocast
+from tta_plugins.declarations import option, register
+from tta_plugins.models.zero_shot import require_zero_shot
 
 DOUBTFUL = (0.2, 0.5)  # entropy in nats over the most possible in bits, as its authors' code has it
 LIKELY = 0.03  # the probability from which a doubtful image counts against a class
@@ -41,29 +41,18 @@ class _Cache(nn.Module):
         return (likeness @ self.classes.flatten(0, 1)).float()
 
 
+@register("tda", "TDA")
 class TDA(CropMethod):
     """With several `views` it first averages the most confident, so its baseline is then VTE."""
 
-    options = {
-        "views": VIEWS,
-        "selection": SELECTION,
-        "alpha": Option("TDA.ALPHA", low=0),
-        "beta": Option("TDA.BETA", low=0),
-        "negative_alpha": Option("TDA.NEGATIVE_ALPHA", low=0),
-    }
+    views = option("TEST.N_AUGMENTATIONS", 1, low=1)
+    alpha = option("TDA.ALPHA", 2.0, low=0)
+    beta = option("TDA.BETA", 5.0, low=0)
+    negative_alpha = option("TDA.NEGATIVE_ALPHA", 0.117, low=0)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        views: int = 1,
-        selection: float = 0.1,
-        alpha: float = 2.0,
-        beta: float = 5.0,
-        negative_alpha: float = 0.117,
-    ) -> None:
+    def __init__(self, model: nn.Module, **options: Any) -> None:
         require_zero_shot(model)
-        super().__init__(model, views)
-        self.selection, self.alpha, self.beta, self.negative_alpha = selection, alpha, beta, negative_alpha
+        super().__init__(model, **options)
         self.positive, self.negative = (_Cache(self.classes, shots, self.width) for shots in (3, 2))
 
     def _remember(self, feature: Tensor, logits: Tensor) -> None:

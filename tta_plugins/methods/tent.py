@@ -2,15 +2,12 @@
 
 from torch import Tensor
 
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_tuning import NormTuning
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.method import NormTuning
+from tta_plugins.declarations import register
 
 
+@register("tent", "Tent")
 class Tent(NormTuning):
-    leaves_frozen_weights = True
-
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:
         return entropy(logits).mean()
-
-    def replayable(self, batch_size: int) -> bool:
-        return True

@@ -1,17 +1,17 @@
 """TPT: tuning the prompt on one image's most confident crops (Shu et al., 2022, arXiv:2209.07511)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tta_plugins.core.features import CropMethod, by_confidence
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.optim import Optim, without_autocast
+from tta_plugins.declarations import option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.parts.crops import SELECTION, CropMethod, by_confidence
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.methods.parts.precision import without_autocast
-from tta_plugins.methods.parts.shared_options import VIEWS
-from tta_plugins.models.vision_language.classifier import TextTower, require_zero_shot
-from tta_plugins.options import Option
+from tta_plugins.models.zero_shot import TextTower, require_zero_shot
 
 
 def _place_of(context: str, tower: TextTower) -> slice:
@@ -20,36 +20,26 @@ def _place_of(context: str, tower: TextTower) -> slice:
     return slice(int((empty != alone).int().argmax()), int((alone != followed).int().argmax()))
 
 
+@register("tpt", "TPT")
 class TPT(CropMethod):
     """The embeddings of the words before the class's name are learned, and start anew for every image."""
 
-    options = {
-        "views": VIEWS,
-        "selection": SELECTION,
-        "context": Option("TPT.CTX_INIT"),
-        "steps": Option("OPTIM.STEPS", low=1),
-    }
-    leaves_frozen_weights = True
+    words = option("TPT.CTX_INIT", "a_photo_of_a")
+    steps = option("OPTIM.STEPS", 1, low=1)
     start: Tensor
     tokens: Tensor
 
     def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim("AdamW", 5e-3, weight_decay=0.01),
-        views: int = 64,
-        selection: float = 0.1,
-        context: str = "a_photo_of_a",
-        steps: int = 1,
+        self, model: nn.Module, optim: Optim = Optim("AdamW", 5e-3, weight_decay=0.01), **options: Any
     ) -> None:
-        classifier, context = require_zero_shot(model), context.replace("_", " ")
-        super().__init__(model, views)
-        self.selection, self.steps, self.scale = selection, steps, classifier.scale
+        classifier, words = require_zero_shot(model), self.words.replace("_", " ")
+        super().__init__(model, **options)
+        self.scale = classifier.scale
         self.text_tower = classifier.load_text_tower().requires_grad_(False)
-        self.place = _place_of(context, self.text_tower)
+        self.place = _place_of(words, self.text_tower)
         if self.place.start >= self.place.stop:
-            raise UserError(f"TPT.CTX_INIT must be a few words that the tokenizer knows, not '{context}'.")
-        tokens = self.text_tower.tokens([f"{context} {name}." for name in classifier.names])
+            raise UserError(f"TPT.CTX_INIT must be a few words that the tokenizer knows, not '{words}'.")
+        tokens = self.text_tower.tokens([f"{words} {name}." for name in classifier.names])
         self.register_buffer("tokens", tokens, persistent=False)
         self.register_buffer("start", self.text_tower.token_embedding()(tokens[0, self.place]), persistent=False)
         self.context = nn.Parameter(self.start.clone())
@@ -76,8 +66,7 @@ class TPT(CropMethod):
         with torch.no_grad():
             answer = self._logits(features[:1])[0]
             self.context.copy_(self.start)
-            for state in self.optimizer.state_dict().values():
-                state.zero_()
+            self.optimizer.state.clear()
         return answer
 
     def adapt(self, images: Tensor) -> Tensor:

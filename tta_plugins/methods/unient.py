@@ -1,17 +1,18 @@
 """UniEnt: less entropy on images that seem known, and more on the others (Gao et al., 2024, arXiv:2404.06065)."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.methods.parts.averaging import frozen_copy
-from tta_plugins.methods.parts.features import FeatureMethod
-from tta_plugins.methods.parts.losses import entropy
-from tta_plugins.methods.parts.norm_layers import norm_parameters, use_batch_statistics
-from tta_plugins.methods.parts.optimizer import Optim
-from tta_plugins.options import Option
+from tta_plugins.core.averaging import frozen_copy
+from tta_plugins.core.features import FeatureMethod
+from tta_plugins.core.losses import entropy
+from tta_plugins.core.norm import norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.declarations import option, register
 
 
 def _chance_of_being_known(likeness: Tensor) -> Tensor:
@@ -27,28 +28,19 @@ def _chance_of_being_known(likeness: Tensor) -> Tensor:
     return torch.from_numpy(mixture.predict_proba(points)[:, mixture.means_.argmin()]).to(likeness)
 
 
+@register("unient", "UniEnt")
 class UniEnt(FeatureMethod):
     """On Tent. With `soft`, it is UniEnt+, which weighs each image's two terms in place of choosing one."""
 
-    options = {
-        "unknown_weight": Option("UNIENT.LAMBDA_1", low=0),
-        "diversity_weight": Option("UNIENT.LAMBDA_2", low=0),
-        "soft": Option("UNIENT.SOFT"),
-    }
+    unknown_weight = option("UNIENT.LAMBDA_1", 0.5, low=0)
+    diversity_weight = option("UNIENT.LAMBDA_2", 0.5, low=0)
+    soft = option("UNIENT.SOFT", False)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim(),
-        unknown_weight: float = 0.5,
-        diversity_weight: float = 0.5,
-        soft: bool = False,
-    ) -> None:
-        super().__init__(model)
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
+        super().__init__(model, **options)
         use_batch_statistics(self.model)
         self.frozen = frozen_copy(self.model)
         self.optimizer = optim(norm_parameters(self.model))
-        self.unknown_weight, self.diversity_weight, self.soft = unknown_weight, diversity_weight, soft
 
     @torch.no_grad()
     def _likeness_to_a_class(self, images: Tensor) -> Tensor:

@@ -1,19 +1,15 @@
-"""VTE: the mean feature of an image's most confident crops (Döbler et al., 2024, arXiv:2405.14977)."""
+"""VTE and ZERO, which answer from an image's most confident crops, and learn nothing."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tta_plugins.methods.parts.crops import SELECTION, CropMethod, by_confidence
-from tta_plugins.methods.parts.shared_options import VIEWS
+from tta_plugins.core.features import CropMethod, by_confidence
+from tta_plugins.declarations import option, register
 
 
+@register("vte", "VTE")
 class VTE(CropMethod):
-    options = {"views": VIEWS, "selection": SELECTION}
-    leaves_frozen_weights = True
-
-    def __init__(self, model: nn.Module, views: int = 64, selection: float = 0.1) -> None:
-        super().__init__(model, views)
-        self.selection = selection
+    """Their mean feature (Döbler et al., 2024, arXiv:2405.14977)."""
 
     def answer(self, logits: Tensor) -> Tensor:
         """From those of one image's views. The head is linear, so the mean logits are those of the mean feature."""
@@ -25,3 +21,20 @@ class VTE(CropMethod):
     def predict(self, images: Tensor) -> Tensor:
         with torch.random.fork_rng(devices=[]):
             return self.adapt(images)
+
+
+@register("zero", "ZERO")
+class ZERO(VTE):
+    """Their vote (Farina et al., 2024, arXiv:2405.18330). Its logits are the logarithms of the votes."""
+
+    selection = option("ZERO.GAMMA", 0.3, above=0, high=1)
+
+    def answer(self, logits: Tensor) -> Tensor:
+        kept, others = by_confidence(logits, self.selection)
+        votes = torch.bincount(logits[kept].argmax(1), minlength=logits.shape[1]).float()
+        tied = votes == votes.max()
+        if tied.sum() > 1:  # the next view that votes for one of them decides, or else the mean logit
+            later = logits[others].argmax(1)
+            last_resort = logits[kept].mean(0).masked_fill(~tied, -torch.inf).argmax()
+            votes[torch.cat([later[tied[later]], last_resort[None]])[0]] += 1
+        return (votes + 1e-3).log()

@@ -1,35 +1,29 @@
 """ZeroSiam: entropy behind a learnt predictor, tied to the plain prediction (Chen et al., 2025, arXiv:2509.23183)."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
-from tta_plugins.methods.parts.features import FeatureMethod
-from tta_plugins.methods.parts.losses import entropy, kl_divergence
-from tta_plugins.methods.parts.norm_layers import norm_parameters, use_batch_statistics
-from tta_plugins.methods.parts.optimizer import Optim
+from tta_plugins.core.features import FeatureMethod
+from tta_plugins.core.losses import entropy, kl_divergence
+from tta_plugins.core.norm import norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import Optim
+from tta_plugins.declarations import AUTO, option, register
 from tta_plugins.models.anatomy import is_transformer
-from tta_plugins.options import AUTO, Option
 
 
+@register("zerosiam", "ZeroSiam", vit_lr={2.5e-3: 5e-3})
 class ZeroSiam(FeatureMethod):
-    options = {
-        "predictor_factor": Option("ZEROSIAM.PREDICTOR_LR_FACTOR", low=0, per_member=True),
-        "alignment_weight": Option("ZEROSIAM.ALPHA", low=0),
-    }
-    resnet_and_vit_lr = (2.5e-3, 5e-3)
+    predictor_factor: float | str = option("ZEROSIAM.PREDICTOR_LR_FACTOR", AUTO, low=0, per_member=True)
+    alignment_weight = option("ZEROSIAM.ALPHA", 1.0, low=0)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optim: Optim = Optim("SGD", 2.5e-3, nesterov=False),
-        predictor_factor: float | str = AUTO,
-        alignment_weight: float = 1.0,
-    ) -> None:
-        super().__init__(model)
+    def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2.5e-3, nesterov=False), **options: Any) -> None:
+        super().__init__(model, **options)
         use_batch_statistics(model)
-        if isinstance(predictor_factor, str):
-            predictor_factor = 1 if is_transformer(model) else 10
-        self.predictor, self.alignment_weight = self.identity_predictor(), alignment_weight
-        rates = dict.fromkeys(self.predictor.parameters(), predictor_factor * optim.lr)
+        if isinstance(self.predictor_factor, str):
+            self.predictor_factor = 1 if is_transformer(model) else 10
+        self.predictor = self.identity_predictor()
+        rates = dict.fromkeys(self.predictor.parameters(), self.predictor_factor * optim.lr)
         self.optimizer = optim([*norm_parameters(model), *rates], rates)
 
     def adapt(self, images: Tensor) -> Tensor:

@@ -7,13 +7,13 @@ import torch
 from filelock import FileLock
 from torch import nn
 
+from tta_plugins.core.augment import random_pose
 from tta_plugins.data.demo import Demo
 from tta_plugins.data.digits import digits
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import load_weights, save
 from tta_plugins.models.member import Member
 from tta_plugins.utils.files import remove_scratch
-from tta_plugins.utils.poses import random_pose
 
 log = logging.getLogger(__name__)
 _STEPS, _BATCH = 400, 64

@@ -7,7 +7,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.data.domainnet import ORDER_FROM
+from tta_plugins.data.imagenet import ORDER_FROM
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.member import Member

@@ -1,13 +1,79 @@
-"""`hf:` members: the image classifiers of transformers, each with its own preprocessing."""
+"""`hf:` members: the models of transformers, each with the preprocessing of its own processor."""
 
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+from PIL import Image
+
+from tta_plugins.data.images import Framing
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.member import Member
-from tta_plugins.models.processors import Preprocessing, read_processor
 from tta_plugins.utils.files import user_path
+
+_TOLERANCE = 0.03  # of the pixels' range: resampling differs a little between libraries
+
+
+class Preprocessing(NamedTuple):
+    side: int
+    framing: Framing
+    mean: list[float]
+    std: list[float]
+
+
+def _test_picture() -> Image.Image:
+    """Oblong, with waves across, down and aslant, so that any other crop or order of channels shows."""
+    down, across = np.mgrid[0:1:480j, 0:1:640j]
+    waves = np.sin(np.stack([9 * across, 9 * down, 7 * (across - down)], axis=2))
+    return Image.fromarray((127.5 + 120 * waves).astype(np.uint8))
+
+
+def _normalisation(title: str, processor: Any) -> tuple[list[float], list[float]]:
+    if timm := getattr(processor, "data_config", None):
+        return list(timm["mean"]), list(timm["std"])
+    if getattr(processor, "do_flip_channel_order", False) or getattr(processor, "rescale_offset", False):
+        raise UserError(f"{title} reorders or offsets its channels, which is not supported. Give it as python:.")
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
+    scale = 255 * (processor.rescale_factor if processor.do_rescale else 1)
+    mean, std = (np.atleast_1d(values) / scale for values in (mean, std))
+    divides_twice = getattr(processor, "include_top", False)  # EfficientNet's
+    return mean.tolist(), (std**2 if divides_twice else std).tolist()
+
+
+def _possible_framings(processor: Any, side: int) -> list[Framing]:
+    """Processors use the same keys for different things, so every reading of them is tried."""
+    resample: int
+    if timm := getattr(processor, "data_config", None):
+        resample, shares, squashes = Image.Resampling[timm["interpolation"].upper()], [timm["crop_pct"]], False
+    else:
+        size, crop = dict(processor.size), dict(getattr(processor, "crop_size", None) or {})
+        scaled, resample = size.get("shortest_edge") or size["height"], int(processor.resample)
+        shares = [getattr(processor, "crop_pct", None) or side / scaled, side / (crop.get("height") or side)]
+        squashes = not size.get("shortest_edge")
+    return [
+        Framing(squash, kept, resample) for kept in (*shares, 1.0, 224 / 256) for squash in (squashes, not squashes)
+    ]
+
+
+def read_processor(title: str, processor: Any) -> Preprocessing:
+    picture, (mean, std) = _test_picture(), _normalisation(title, processor)
+    theirs = processor(picture, return_tensors="pt")["pixel_values"][0].numpy()
+    if theirs.ndim != 3 or theirs.shape[1] != theirs.shape[2]:
+        raise UserError(f"{title} takes images that are not square. Give it as a python: member.")
+    side, pixels = theirs.shape[1], theirs.transpose(1, 2, 0) * std + mean
+    framings = _possible_framings(processor, side)
+    gaps = [np.abs(np.asarray(framing.apply((side, side), picture)) / 255 - pixels).mean() for framing in framings]
+    # The first that is as good as any, so that rounding does not choose between equals.
+    best = next(number for number, gap in enumerate(gaps) if gap <= min(gaps) + _TOLERANCE / 10)
+    if gaps[best] > _TOLERANCE:
+        warnings.warn(
+            f"{title}: its image processor does something to a picture that is not repeated here, and the pixels "
+            f"differ by {gaps[best]:.0%} of their range. Give it as a python: member, with prepared images.",
+            stacklevel=1,
+        )
+    return Preprocessing(side, framings[best], mean, std)
 
 
 def load(kind: str, name: str, **options: Any) -> Any:

@@ -4,15 +4,36 @@ import itertools
 import uuid
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models import anatomy
-from tta_plugins.models.frames import Frame
-from tta_plugins.utils.files import fingerprint
+from tta_plugins.utils.files import tensors_hash
+
+
+class Frame(NamedTuple):
+    height: int
+    width: int
+    squash: bool = False  # or else keep the proportions, and crop the longer side
+    kept: float = 1.0  # the share of each side that is left after cropping the centre once more
+    bicubic: bool = False
+
+    def apply(self, images: Tensor) -> Tensor:
+        """Images of its size are taken to be framed already."""
+        size, given = (self.height, self.width), images.shape[2:]
+        if given == size:
+            return images
+        scaled = [int(side / self.kept + 1e-6) for side in size]
+        if not self.squash:
+            factor = max(scaled[0] / given[0], scaled[1] / given[1])
+            scaled = [int(side * factor + 1e-6) for side in given]
+        top, left = ((whole - part) // 2 for whole, part in zip(scaled, size, strict=True))
+        resized = F.interpolate(images, scaled, mode="bicubic" if self.bicubic else "bilinear", antialias=True)
+        return resized[..., top : top + self.height, left : left + self.width].clamp(images.min(), images.max())
 
 
 class Member(nn.Module):
@@ -57,7 +78,8 @@ class Member(nn.Module):
         self.marks: list[str] = []  # of what decides its answers beside the weights
         self.frame: Frame | None = None  # if it frames whole photographs itself
         self.prompts_hash = ""
-        self.eval()
+        self.training = False
+        network.eval()
 
     @classmethod
     def of(cls, model: nn.Module) -> "Member":
@@ -135,27 +157,29 @@ class Member(nn.Module):
         return self._as_logits(head(features).flatten(1), self.gives_probabilities and anatomy.ends_in_softmax(head))
 
     @torch.no_grad()
-    def read_outputs(self, images: Tensor) -> None:
-        """Find out whether the network gives probabilities. Noise is tried too, as one image may mislead."""
+    def returns_probabilities(self, images: Tensor) -> bool:
+        """Noise is tried too, as one image may mislead. A network that ends in a sigmoid is refused."""
         noise = torch.rand(images[:2].shape, generator=torch.Generator().manual_seed(0)).to(images)
         outputs = self.network(self._prepared(torch.cat([images[:2], noise])))
         outputs = getattr(outputs, "logits", outputs)
-        if anatomy.are_probabilities(outputs) and not self.gives_probabilities:
-            warnings.warn(f"{self.name} returns probabilities, so their logarithms serve as its logits.", stacklevel=1)
+        if anatomy.ends_in_sigmoid(self.network, outputs):
+            raise UserError(
+                f"{self.name} is multi-label, or ends in a sigmoid: it scores each class on its own, and methods take "
+                "the logits of one class per image. If each image has one class, give the model without the sigmoid."
+            )
+        return anatomy.are_probabilities(outputs)
+
+    def read_outputs(self, images: Tensor) -> None:
+        """From now on, the logarithms of any probabilities serve as logits."""
+        if self.returns_probabilities(images) and not self.gives_probabilities:
             self.gives_probabilities = True
             self.marks.append("probabilities")
-        elif anatomy.ends_in_sigmoid(self.network, outputs):
-            warnings.warn(
-                f"{self.name} scores each class on its own, with a sigmoid. Methods take its outputs for the logits of "
-                "one class per image, and may do harm. If each image has one class, give a model without the sigmoid.",
-                stacklevel=1,
-            )
 
     @torch.no_grad()
     def count_classes(self, images: Tensor) -> int:
         try:
             outputs = self(images)
-        except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
+        except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError) as error:
             raise UserError(
                 f"{self.name} fails on images of shape {tuple(images.shape)}: {first_line(error)}"
             ) from error
@@ -187,9 +211,12 @@ class Member(nn.Module):
                 continue
 
     def weights_hash(self) -> str:
-        tensors = [*self.network.state_dict().values(), self.mean, self.std]
-        values = (value.cpu().float().numpy().tobytes() for value in tensors if isinstance(value, Tensor))
-        return fingerprint(*values, *self.marks)
+        return tensors_hash([*self.network.state_dict().values(), self.mean, self.std], *self.marks)
+
+
+def logits_of(network: nn.Module, images: Tensor) -> Tensor:
+    """(N, classes), as losses and votes take them."""
+    return network(images).float()
 
 
 def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:

@@ -12,12 +12,10 @@ from torch import nn
 from tta_plugins.data.demo import Demo
 from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.errors import UserError, choose, first_line, unknown
-from tta_plugins.models import cifar, demo, domainnet, hubs, huggingface, zoo
+from tta_plugins.models import cifar, demo, domainnet, hubs, huggingface, towers
 from tta_plugins.models.checkpoints import load_weights, read_weights
 from tta_plugins.models.member import Member, for_unit_range
-from tta_plugins.models.vision_language import from_hf, from_open_clip
-from tta_plugins.models.vision_language.building import Towers, zero_shot_member
-from tta_plugins.models.vision_language.prompts import Prompts
+from tta_plugins.models.zero_shot import Prompts, Towers, zero_shot_member
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_object
 
@@ -90,15 +88,15 @@ def _cifar_member(spec: MemberSpec, needs: Needs) -> Member:
     return cifar.cifar_member(spec.name, classes, needs.cache / "cifar", spec.checkpoint or in_folder)
 
 
-def _zero_shot(towers: Callable[[str], Towers], spec: MemberSpec, needs: Needs) -> Member:
-    member = zero_shot_member(partial(towers, spec.name), needs.class_names(), needs.prompts(), needs.device)
+def _zero_shot(load: Callable[[str], Towers], spec: MemberSpec, needs: Needs) -> Member:
+    member = zero_shot_member(partial(load, spec.name), needs.class_names(), needs.prompts(), needs.device)
     return _with_checkpoint(member, spec.checkpoint)
 
 
 def _hf_member(spec: MemberSpec, needs: Needs) -> Member:
     has_trained_head = spec.checkpoint and not any("image_tower." in key for key in read_weights(spec.checkpoint))
-    if from_hf.is_vision_language(spec.name) and not has_trained_head:
-        return _zero_shot(from_hf.hf_towers, spec, needs)
+    if towers.is_vision_language(spec.name) and not has_trained_head:
+        return _zero_shot(towers.hf_towers, spec, needs)
     return huggingface.hf_member(spec.name, needs.classes, spec.checkpoint)
 
 
@@ -114,8 +112,8 @@ _ENTRIES = [
     Provider(
         "robustbench",
         ["NAME"],
-        zoo.zoo_name,
-        lambda spec, needs: _with_checkpoint(zoo.zoo_member(spec.name, spec.family, needs.cache), spec.checkpoint),
+        hubs.zoo_name,
+        lambda spec, needs: _with_checkpoint(hubs.zoo_member(spec.name, spec.family, needs.cache), spec.checkpoint),
     ),
     Provider(
         "torchvision",
@@ -145,11 +143,11 @@ _ENTRIES = [
     Provider(
         "open_clip",
         ["ARCH:WEIGHTS"],
-        lambda name, family: from_open_clip.open_clip_name(name),
-        partial(_zero_shot, from_open_clip.open_clip_towers),
-        side=lambda name: from_open_clip.preprocessing(name).side,
-        framing=lambda name: from_open_clip.preprocessing(name).framing,
-        published_framing=lambda name: from_open_clip.preprocessing(name).framing,
+        lambda name, family: towers.open_clip_name(name),
+        partial(_zero_shot, towers.open_clip_towers),
+        side=lambda name: towers.open_clip_preprocessing(name).side,
+        framing=lambda name: towers.open_clip_preprocessing(name).framing,
+        published_framing=lambda name: towers.open_clip_preprocessing(name).framing,
     ),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     Provider(
@@ -174,7 +172,7 @@ def _with_provider(bare: str, family: str, tag: str) -> str:
     """A bare name, as in the peers' files."""
     if family == "domainnet":
         return f"domainnet:{bare}"
-    meanings = {name: f"robustbench:{name}" for name in zoo.zoo(family)}
+    meanings = {name: f"robustbench:{name}" for name in hubs.zoo(family)}
     if family in ("imagenet", ""):
         meanings = {name: f"timm:{name}" for name in hubs.timm_names()} | meanings
         meanings |= {name: f"torchvision:{name}:{tag}" for name in hubs.torchvision_names()}

@@ -5,23 +5,26 @@
 
 import shutil
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
 
-from tta_plugins.compat.states import format_1_stages, upgraded_totals
+from tta_plugins.core.adapter import Adapter
 from tta_plugins.data.batches import Samples
+from tta_plugins.data.streams import Stage
 from tta_plugins.errors import UserError
+from tta_plugins.migrate.states import format_1_stages, upgraded_totals
 from tta_plugins.models.checkpoints import save
-from tta_plugins.protocols import predictions
-from tta_plugins.protocols.scoring import summarise
-from tta_plugins.protocols.streams import Stage
+from tta_plugins.records import predictions
 from tta_plugins.run.provenance import TO_RERUN
+from tta_plugins.run.scoring import summarise
+from tta_plugins.utils.files import tensors_hash
 
-FORMAT = 2
+FORMAT = 3
 _TOTALS = (
     "seconds",
     "revisions",
@@ -32,7 +35,6 @@ _TOTALS = (
     "warnings",
     "busy_for",
     "epochs",
-    "kept_state",
 )
 
 
@@ -44,6 +46,30 @@ def _read(path: Path) -> dict[str, Any]:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # pickle's errors are open-ended
         raise UserError(f"{path} is damaged, so the run cannot resume. {TO_RERUN}") from error
+
+
+def _kept_images(state: dict[str, Any]) -> dict[str, list[tuple[Any, Any]]]:
+    return {name: items for name, items in state.items() if name.endswith(".kept_images")}
+
+
+def _without_pixels(state: dict[str, Any]) -> dict[str, Any]:
+    """An image that the method keeps is saved as its fingerprint, by which it is found in the stream again."""
+    kept = _kept_images(state).items()
+    return state | {name: [(_key(image), note) for image, note in items] for name, items in kept}
+
+
+def _key(image: Tensor) -> str:
+    return tensors_hash([(255 * image).round()])  # the same on every device
+
+
+def _find_pixels(states: list[dict[str, Any]], stream: Iterator[Tensor]) -> None:
+    lists = [items for state in states for items in _kept_images(state).values()]
+    wanted, found = {key for items in lists for key, _ in items if isinstance(key, str)}, dict[str, Tensor]()
+    while len(found) < len(wanted):
+        if (key := _key(image := next(stream))) in wanted:
+            found[key] = image.clone()
+    for items in lists:
+        items[:] = [(found[key] if isinstance(key, str) else key, note) for key, note in items]
 
 
 @dataclass
@@ -63,6 +89,7 @@ class Checkpoint:
     busy_for: int = 0  # batches, under a time limit
     epochs: list[dict[str, Any]] = field(default_factory=list)  # of the offline stage under way
     kept_state: dict[str, Any] = field(default_factory=dict)  # the weights that it would hand back
+    saved_state: dict[str, Any] = field(default_factory=dict)  # of the method, until it is restored
 
     @property
     def stages_done(self) -> int:
@@ -90,14 +117,15 @@ class Checkpoint:
     def _stage_path(self, number: int) -> Path:
         return self.path.with_suffix("") / f"{number}.pt"
 
-    def save(self, method: nn.Module | None) -> None:
-        """`method` is None when the next stage resets it anyway."""
+    def save(self, adapter: Adapter | None) -> None:
+        """`adapter` is None when the next stage resets it anyway."""
         for number in range(self.stages_saved, self.stages_done):
             save(self.stages[number] | {"inputs": self.inputs[1 + number]}, self._stage_path(number))
         under_way = self.inputs[1 + self.stages_done :][:1] if self.epochs else []
         head = {"format": FORMAT, "stages": self.stages_done, "inputs": [self.inputs[0], *under_way]}
-        totals = {name: getattr(self, name) for name in _TOTALS}
-        save(head | {"progress": totals, "method": method.state_dict() if method else {}}, self.path)
+        totals = {name: getattr(self, name) for name in _TOTALS} | {"kept_state": _without_pixels(self.kept_state)}
+        state = _without_pixels(adapter.state_dict(images=True)) if adapter else {}
+        save(head | {"progress": totals, "method": state}, self.path)
         self.stages_saved = self.stages_done
 
     def remove(self) -> None:
@@ -112,7 +140,7 @@ class Checkpoint:
         return stages, [shared, *(stage["inputs"] for stage in stages), *under_way]
 
     @classmethod
-    def resume(cls, path: Path, inputs: dict[int, list[str]], method: nn.Module) -> "Checkpoint":
+    def resume(cls, path: Path, inputs: dict[int, list[str]]) -> "Checkpoint":
         """`inputs` holds the present fingerprints, as each format takes them."""
         checkpoint = cls(path, inputs[FORMAT])
         if not path.exists():
@@ -129,6 +157,12 @@ class Checkpoint:
             {name: value for name, value in upgraded_totals(saved["progress"]).items() if name in _TOTALS}
         )
         checkpoint.domains = [domain for stage in checkpoint.stages for domain in stage["domains"]]
-        if saved["method"]:
-            method.load_state_dict(saved["method"])
+        checkpoint.saved_state, checkpoint.kept_state = saved["method"], saved["progress"]["kept_state"]
         return checkpoint
+
+    def restore(self, adapter: Adapter, stream: Iterator[Tensor]) -> None:
+        """`stream` gives the images that the run has met, and is read only as far as is needed."""
+        _find_pixels([self.saved_state, self.kept_state], stream)
+        if self.saved_state:
+            adapter.load_state_dict(self.saved_state)
+        self.saved_state = {}

@@ -5,9 +5,7 @@ import os
 import platform
 import random
 import resource
-import shutil
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,53 +15,22 @@ import torch
 from yacs.config import CfgNode
 
 from tta_plugins.errors import UserError, first_line
-from tta_plugins.utils.processes import usable_cpus
+from tta_plugins.utils.files import usable_cpus
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
 
 
-def _what_to_install() -> str:
-    built = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
-    return (
-        f"This torch {torch.__version__} is built {built}. From https://pytorch.org/get-started/locally, install a "
-        "build for your card, and for no newer CUDA than `nvidia-smi` shows; or update the driver. Or set DEVICE cpu."
-    )
-
-
-def _usable_cuda() -> tuple[bool, str]:
-    """Also why not, if there seems to be a card. Torch tells of a driver that is too old only by a warning."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        if torch.cuda.is_available():
-            return True, ""
-    if caught or torch.cuda.device_count():
-        said = str(caught[0].message).partition(" Please ")[0] if caught else "the driver may be too old."
-        return False, f"CUDA does not start: {said}"
-    unsupported = not torch.version.cuda and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-    return False, "There is an NVIDIA driver that torch cannot use." if unsupported else ""
-
-
-def _try_one_kernel(device: torch.device) -> None:
+def find_device(name: str) -> torch.device:
+    """Where there is a card that torch cannot use, torch itself says why."""
+    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise UserError(
+            f"DEVICE {name} is absent: torch {torch.__version__} sees {count} CUDA devices. Try DEVICE cpu."
+        )
     try:
         torch.ones(1, device=device).add(1).item()
-    except RuntimeError as error:
-        advice = "Another process may be using it." if "memory" in str(error) else _what_to_install()
-        raise UserError(f"Torch cannot compute on {device}: {first_line(error)}. {advice}") from error
-
-
-def find_device(name: str) -> torch.device:
-    usable, fault = _usable_cuda() if name.startswith(("auto", "cuda")) else (False, "")
-    if fault and name != "auto":
-        raise UserError(f"{fault} {_what_to_install()}")
-    if fault:
-        warnings.warn(f"Running on the CPU. {fault} {_what_to_install()}", stacklevel=1)
-    device = torch.device(("cuda" if usable else "cpu") if name == "auto" else name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(
-            f"DEVICE {name} is absent: torch sees {torch.cuda.device_count()} CUDA devices. Try DEVICE cpu."
-        )
-    if device.type == "mps" and not torch.backends.mps.is_available():
-        raise UserError("DEVICE mps is absent. Try DEVICE cpu.")
-    _try_one_kernel(device)
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"Torch cannot compute on {device}: {first_line(error)}. Try DEVICE cpu.") from error
     return device
 
 

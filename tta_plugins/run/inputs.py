@@ -8,24 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_plugins.catalogue import CLEAN, UNLABELLED
 from tta_plugins.config.loading import Config
-from tta_plugins.data.batches import Batches, Samples
+from tta_plugins.data import streams
+from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
-from tta_plugins.data.listing import describe_passed_over, is_hidden
+from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing, describe_passed_over, is_hidden
+from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
-from tta_plugins.models.copying import copy_of, require_independent
+from tta_plugins.models.anatomy import copy_of, require_independent
 from tta_plugins.models.member import Member
 from tta_plugins.models.providers import MemberSpec, Needs, load_member, parse_member
-from tta_plugins.models.vision_language.building import frame_of
-from tta_plugins.protocols import streams
-from tta_plugins.protocols.ordering import order_stage
-from tta_plugins.protocols.splits import split_by_class
+from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
+from tta_plugins.names import CLEAN, UNLABELLED
 from tta_plugins.run import classes, device, plan
-from tta_plugins.run.prompting import names_of, prompts_of
-from tta_plugins.run.source_images import SourceSamples, choose_source
 from tta_plugins.utils.files import user_path
 
 _LARGEST_WHOLE = 1024  # pixels of the shorter side

@@ -2,22 +2,21 @@
 
 import logging
 import warnings
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from tta_plugins.compat.records import upgrade_epochs
+from tta_plugins.core.state import snapshot
 from tta_plugins.data.batches import Samples
-from tta_plugins.protocols.mislabelling import warn_of_permuted_labels
-from tta_plugins.protocols.predictions import OF_SOURCE, errors
-from tta_plugins.protocols.scoring import summarise
-from tta_plugins.protocols.splits import split_by_class
-from tta_plugins.protocols.stopping import LABELLED_RULES, Rule, decide, evidence
-from tta_plugins.protocols.streams import Stage
+from tta_plugins.data.streams import Stage, split_by_class
+from tta_plugins.migrate.records import upgrade_epochs
+from tta_plugins.records.health import warn_of_permuted_labels
+from tta_plugins.records.predictions import OF_SOURCE, errors
+from tta_plugins.records.stopping import LABELLED_RULES, Rule, decide, evidence
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
-from tta_plugins.run.online import OnlineLoop
+from tta_plugins.run.loop import OnlineLoop
+from tta_plugins.run.scoring import summarise
 
 log = logging.getLogger(__name__)
 
@@ -42,30 +41,30 @@ def _warn_of_weak_members(loop: OnlineLoop, measured: dict[str, Any], stage: Sta
 
 def _train(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, splits: dict[str, Samples]) -> tuple[int, str]:
     """Adapt until the rule or the epochs end it. Leaves the weights that stand, and returns their epoch and why."""
-    cfg, schedule, epochs = loop.cfg, loop.schedule, checkpoint.epochs
+    cfg, adapter, epochs = loop.cfg, loop.adapter, checkpoint.epochs
     with_labels = cfg.OFFLINE.STOP in LABELLED_RULES
     rule = Rule.from_keys(loop.inputs.config.values)
     upgrade_epochs(epochs, rule.collapse)
     if not epochs:
-        schedule.reset()
+        adapter.reset()
         epochs.append(_measure(loop, splits, []))
         if with_labels:
             _warn_of_weak_members(loop, epochs[0], stage)
     while True:
         keep, reason = decide([evidence(measured, with_labels) for measured in epochs], rule)
         if keep == len(epochs) - 1 and cfg.OFFLINE.STOP != "none":
-            checkpoint.kept_state = deepcopy(schedule.state_dict())
+            checkpoint.kept_state = snapshot(adapter)
         if reason or len(epochs) > cfg.OFFLINE.EPOCHS:
             break
         device.seed_all(cfg.RNG_SEED, checkpoint.stages_done, len(epochs))
         tuning = splits["tuning"].take(np.random.permutation(len(splits["tuning"])))
         loop.adapt(tuning, checkpoint, f"{stage.title}, epoch {len(epochs)}")
         epochs.append(_measure(loop, splits, epochs))
-        checkpoint.save(schedule)
+        checkpoint.save(adapter)
         accuracies = ", ".join(f"{name} {100 - epochs[-1][name]['error']:.2f}%" for name in splits)
         log.info("%s, epoch %d, accuracy: %s", stage.title, len(epochs) - 1, accuracies)
     if keep < len(epochs) - 1:
-        schedule.load_state_dict(checkpoint.kept_state)
+        adapter.load_state_dict(checkpoint.kept_state)
     return keep, reason or "the epochs ran out"
 
 

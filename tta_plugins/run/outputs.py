@@ -1,4 +1,4 @@
-"""The files that a run leaves for people: its record, a CSV of predictions, and adapted members."""
+"""What a run leaves for people: its record, a CSV of predictions, adapted members, and the members' clean accuracy."""
 
 import csv
 import io
@@ -12,18 +12,21 @@ import torch
 import yaml
 
 from tta_plugins import __version__
-from tta_plugins.built_in import run_name
+from tta_plugins.core.export import CALIBRATION_IMAGES
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import FileImages
-from tta_plugins.methods.parts.exporting import CALIBRATION_IMAGES
+from tta_plugins.data.streams import choose_images
+from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import save
 from tta_plugins.models.member import Member
-from tta_plugins.protocols import predictions
-from tta_plugins.results import record, tuning
+from tta_plugins.names import CLEAN, UNLABELLED, run_name
+from tta_plugins.records import predictions, record, tuning
+from tta_plugins.report.formats import Grid
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
-from tta_plugins.run.online import OnlineLoop
+from tta_plugins.run.inputs import Inputs
+from tta_plugins.run.loop import OnlineLoop
 from tta_plugins.utils.files import replacing, spreadsheet_text, write_json, write_text
 
 
@@ -31,7 +34,7 @@ def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     """Write the adapted weights with the stream's statistics, and `members.yaml`, whose lines load them back."""
     inputs, items = loop.inputs, []
     drawn = adapted_on.take(np.random.RandomState(0).permutation(len(adapted_on))[:CALIBRATION_IMAGES])
-    networks = loop.schedule.method.exported_networks(torch.cat(list(inputs.batches(drawn, CALIBRATION_IMAGES))))
+    networks = loop.adapter.method.export(torch.cat(list(inputs.batches(drawn, CALIBRATION_IMAGES))))
     adapted = [next(module for module in network.modules() if isinstance(module, Member)) for network in networks]
     for number, (spec, member) in enumerate(zip(inputs.specs, adapted, strict=True)):
         stem = spec.provider.file_stem if loop.member_names.count(spec.title) == 1 else None
@@ -72,13 +75,15 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         scratch.write_bytes(predictions.to_bytes(checkpoint.columns()))
     if not inputs.dataset.corruptions:  # the user's own images
         _write_csv(folder / "predictions.csv", inputs.dataset, checkpoint, loop.combine)
-    trained = [parameter for parameter in loop.schedule.parameters() if parameter.requires_grad]
+    trained = [parameter for parameter in loop.adapter.parameters() if parameter.requires_grad]
     member_images = max(checkpoint.streamed, 1) * len(inputs.members)
     names = ("torch", "torchvision", "robustbench", "numpy", "timm", "transformers", "pillow")
     libraries = {name: found.version for name in names for found in distributions(name=name)}
     content = {
         "format": record.FORMAT,
         "name": run_name(inputs.config.values),
+        "title": inputs.config.title,
+        "metric": "error",
         "method": cfg.MODEL.ADAPTATION,
         "revision": inputs.config.revision,
         "earlier_revisions": sorted(set(checkpoint.revisions) - {inputs.config.revision}),
@@ -112,4 +117,27 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         content["time_limit"] = {"speed": cfg.TEST.STREAM_SPEED, "cost": cfg.TEST.STREAM_COST}
     if tuned := tuning.of_keys(inputs.config.values):
         content["tuning"] = tuned
-    write_json(folder / record.RESULTS, content | {"seal": record.seal(content)})  # last, as it marks the run finished
+    write_json(folder / record.RESULTS, content)  # last, as it marks the run finished
+
+
+def _accuracy(member: Member, inputs: Inputs, samples: Samples) -> float:
+    member.requires_grad_(False)
+    batches = inputs.batches(samples, max(inputs.cfg.TEST.BATCH_SIZE, 64))
+    return 100 * float(np.mean(np.concatenate([member(x).argmax(1).cpu() for x in batches]) == samples.labels))
+
+
+def clean_accuracies(inputs: Inputs) -> Grid:
+    images = inputs.dataset.domain(CLEAN, 0)
+    if (images.labels == UNLABELLED).any():
+        raise UserError("--check needs clean images in class folders.")
+    samples = Samples.of(images, choose_images(images.labels, inputs.stream, inputs.classes))
+    grid = Grid(f"Clean accuracy in %, on {len(samples):,} images", ["member", "measured", "published", "weights"], [])
+    for spec, member in zip(inputs.specs, inputs.members, strict=True):
+        accuracy, published = _accuracy(member, inputs, samples), member.published_accuracy
+        weights = "published" if member.published else "other"
+        grid.rows.append([member.name, f"{accuracy:.2f}", f"{published:.2f}" if published else "-", weights])
+        if published and accuracy < published - 5 - 100 / len(samples) ** 0.5:
+            grid.notes.append(f"{member.name} is far below its published figure. Check its weights, MEAN and STD.")
+        elif spec.provider.is_users_code and not member.mean.any():
+            grid.notes.append(f"{member.name} gets images in [0, 1]. If it was trained otherwise, set MEAN and STD.")
+    return grid

@@ -1,18 +1,73 @@
-"""A config as the plain values that data sets and protocols take, and its protocol in words. Nothing is loaded."""
+"""What follows from a config before anything is loaded: its folder, its stream, and its protocol in words."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from yacs.config import CfgNode
 
-from tta_plugins.built_in import run_name
-from tta_plugins.catalogue import domain_title
+from tta_plugins.config.keys import CORE, OPTIM_FIELDS, method_keys, published_vit_lr
 from tta_plugins.config.loading import Config
+from tta_plugins.data import streams
 from tta_plugins.data.dataset import Dataset, Request
 from tta_plugins.data.images import CENTRE_CROP, Framing
 from tta_plugins.data.open_set import OpenSet
-from tta_plugins.protocols import streams
-from tta_plugins.run import naming
-from tta_plugins.utils.files import user_path
+from tta_plugins.declarations import argument_defaults
+from tta_plugins.migrate.records import (
+    EARLIER_DEFAULTS,
+    FIRST_KEYS,
+    earlier_naming_keys,
+    holds_run_at,
+    with_removed_keys,
+)
+from tta_plugins.names import domain_title, run_name
+from tta_plugins.records.record import CHECKPOINT
+from tta_plugins.utils.files import fingerprint, user_path
+
+_WITHOUT_EFFECT = ("SAVE_DIR", "TEST.NUM_WORKERS", "SPEED.CHUNK_SIZE")
+_SCHEDULE = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
+
+
+def _folder(config: Config, named: dict[str, Any]) -> Path:
+    cfg = config.cfg
+    dataset, name = (
+        re.sub(r"\W+", "-", text, flags=re.ASCII).strip("-")[:40]
+        for text in (cfg.CORRUPTION.DATASET, run_name(config.values))
+    )
+    return user_path(cfg.SAVE_DIR) / f"{dataset}_{name}_{cfg.SETTING}_seed{cfg.RNG_SEED}_{fingerprint(named)[:8]}"
+
+
+def run_folder(config: Config) -> Path:
+    """A key counts only where it departs from its default, so that adding one renames no run."""
+    values, own = config.values, method_keys(config.method)
+    defaults = {name: key.default for name, key in (CORE | own).items()}
+    defaults["OPTIM.VIT_LR"] = published_vit_lr(config.method, values)
+    named = {
+        key: value
+        for key, value in values.items()
+        if key not in _WITHOUT_EFFECT and (key in FIRST_KEYS or value != defaults[key])
+    }
+    named = with_removed_keys(named)
+    for keys in earlier_naming_keys(named | config.removed, values, own):
+        if holds_run_at(folder := _folder(config, keys), values["OPTIM.VIT_LR"]):
+            return folder
+    begun = {key: value for key, value in EARLIER_DEFAULTS.items() if key in own and values[key] == defaults[key]}
+    unfinished = _folder(config, named | config.removed | begun)
+    return unfinished if (unfinished / CHECKPOINT).exists() else _folder(config, named)
+
+
+def hyperparameters(config: Config, has_transformer: bool = True) -> dict[str, Any]:
+    """Runs are seeds of one row only if these agree."""
+    keys = [*method_keys(config.method), *_SCHEDULE, "MODEL.COMBINE", "MODEL.ADD_VIEWS", "MIXED_PRECISION"]
+    keys += [key for key in config.values if key.startswith("OFFLINE.") and key != "OFFLINE.SPLIT"]
+    if "optim" in argument_defaults(config.method):
+        keys += OPTIM_FIELDS
+        if config.cfg.OPTIM.VIT_LR and has_transformer:
+            keys.append("OPTIM.VIT_LR")
+    if config.method.needs_source(config.method_arguments()):
+        keys.append("SOURCE.NUM_SAMPLES")
+    return {key: config.values[key] for key in keys}
 
 
 def stream_of(config: Config) -> streams.Stream:
@@ -76,7 +131,7 @@ def describe(cfg: CfgNode) -> str:
 
 
 def dry_run(config: Config) -> str:
-    lines = [f"{run_name(config.values)} would run in {naming.run_folder(config)}", describe(config.cfg), *config.notes]
+    lines = [f"{run_name(config.values)} would run in {run_folder(config)}", describe(config.cfg), *config.notes]
     names = config.dataset.domain_names(request_of(config))
     for number, stage in enumerate(streams.plan(stream_of(config), names), 1):
         domains = " + ".join(domain_title(*domain) for domain in stage.domains)

@@ -3,19 +3,19 @@
 from itertools import chain
 from typing import Any
 
-from tta_plugins.catalogue import CLEAN
-from tta_plugins.compat.states import format_1_inputs
 from tta_plugins.config import registry
 from tta_plugins.config.loading import Config
+from tta_plugins.data import streams
 from tta_plugins.errors import UserError
+from tta_plugins.migrate.states import format_1_inputs
 from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member
-from tta_plugins.protocols import streams
-from tta_plugins.results.record import Record, revision_label
+from tta_plugins.names import CLEAN
+from tta_plugins.records.record import Record, revision_label
 from tta_plugins.run.inputs import Inputs
-from tta_plugins.run.naming import hyperparameters
-from tta_plugins.utils.code_hash import code_hash
+from tta_plugins.run.plan import hyperparameters
 from tta_plugins.utils.files import fingerprint
+from tta_plugins.utils.imports import code_hash
 
 Domain = tuple[str, int]
 TO_RERUN = "Add --force to run it again, which keeps the old folder."
@@ -101,6 +101,7 @@ class Provenance:
                 *(fingerprint([pools[domain] for domain in stage.domains]) for stage in inputs.stages),
             ],
         }
+        self.of_checkpoint[3] = self.of_checkpoint[2]
 
 
 def _checked(described: dict[str, Any]) -> dict[str, Any]:

@@ -1,30 +1,58 @@
 """One run, from its config to its folder."""
 
+import itertools
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tta_plugins.built_in import is_eta, run_name
-from tta_plugins.catalogue import domain_title
+from filelock import FileLock, Timeout
+from torch import Tensor
+
 from tta_plugins.config.loading import Config
+from tta_plugins.data import streams
 from tta_plugins.data.batches import Samples
 from tta_plugins.errors import UserError
-from tta_plugins.protocols import predictions, streams
-from tta_plugins.protocols.mislabelling import warn_of_permuted_labels
-from tta_plugins.results import record
-from tta_plugins.results.summary import closing_text
-from tta_plugins.run import device, naming, offline, outputs, plan
+from tta_plugins.names import domain_title, is_eta, run_name
+from tta_plugins.records import predictions, record
+from tta_plugins.records.health import warn_of_permuted_labels
+from tta_plugins.report.summary import closing_text
+from tta_plugins.run import device, offline, outputs, plan
 from tta_plugins.run.checkpoint import Checkpoint
-from tta_plugins.run.folder import holding, move_aside
 from tta_plugins.run.inputs import Inputs
-from tta_plugins.run.online import OnlineLoop
+from tta_plugins.run.loop import OnlineLoop
 from tta_plugins.run.provenance import TO_RERUN, Provenance, doubts, require_current
 from tta_plugins.utils import console
 from tta_plugins.utils.files import remove_scratch, write_text
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / record.LOCK)
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Another process is on this run; waiting for it.")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def move_aside(folder: Path) -> None:
+    """For the holder of the folder. The lock stays, since others may be waiting on it."""
+    if held := [path for path in folder.iterdir() if path.name != record.LOCK]:
+        names = (folder.with_name(f"{folder.name}{record.REPLACED}{number}") for number in itertools.count(1))
+        kept = next(name for name in names if not name.exists())
+        kept.mkdir()
+        for path in sorted(held, key=lambda path: path.name != record.RESULTS):  # first, as it marks the run finished
+            path.rename(kept / path.name)
+        log.info("The earlier run is kept in %s", kept)
 
 
 def _log_domain(domain: dict[str, Any]) -> None:
@@ -47,12 +75,11 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
         samples = offline.run_stage(loop, checkpoint, stage, samples)
     else:
         if stage.reset:
-            loop.schedule.reset()
+            loop.adapter.reset()
             checkpoint.busy_for = 0
         monitor = loop.new_monitor(samples)
-        before = loop.counts()
         columns = loop.adapt(samples, checkpoint, stage.title, monitor)
-        checkpoint.add_stage(stage, samples, columns, loop.combine, loop.activity_since(before, len(samples)))
+        checkpoint.add_stage(stage, samples, columns, loop.combine, loop.take_activity(len(samples)))
         warn_of_permuted_labels(stage.title, columns[loop.combine], columns["label"])
         loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)
     if loop.inputs.clean:
@@ -75,7 +102,7 @@ def _run_stages(loop: OnlineLoop, checkpoint: Checkpoint, folder: Path, warned: 
                 name = f"{stage.title}_stage{checkpoint.stages_done}" if visits[stage.title] > 1 else stage.title
                 outputs.save_members(loop, folder / "members" / name, adapted_on)
             checkpoint.warnings = list(dict.fromkeys(checkpoint.warnings + warned))
-            checkpoint.save(None if weights_end_here else loop.schedule)
+            checkpoint.save(None if weights_end_here else loop.adapter)
             for domain in checkpoint.domains[-len(stage.domains) :]:
                 _log_domain(domain)
 
@@ -97,8 +124,16 @@ def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoi
         )
 
 
+def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]:
+    """From the latest stage back."""
+    for stage in reversed(loop.inputs.stages[: checkpoint.stages_done + bool(checkpoint.epochs)]):
+        for images in loop.batches(loop.inputs.samples(stage.domains), 256):
+            yield from images
+
+
 def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list[str]) -> None:
-    checkpoint = Checkpoint.resume(folder / "checkpoint.pt", origin.of_checkpoint, loop.schedule)
+    checkpoint = Checkpoint.resume(folder / record.CHECKPOINT, origin.of_checkpoint)
+    checkpoint.restore(loop.adapter, _images_so_far(loop, checkpoint))
     revision = loop.inputs.config.revision
     if earlier := sorted(set(checkpoint.revisions) - {revision}):
         message = f"This run began under revision {earlier[0]} of its method and ends under revision {revision}."
@@ -130,8 +165,8 @@ def _is_finished(folder: Path, origin: Provenance, revision: int) -> bool:
 
 def run(config: Config, force: bool = False) -> Path:
     """Run, resume, or find finished. With `force`, start again. Returns the run's folder."""
-    folder, revision = naming.run_folder(config), config.revision
-    with console.logged_warnings() as warned, device.explaining_memory_errors():
+    folder, revision = plan.run_folder(config), config.revision
+    with console.holding_log() as earlier, console.logged_warnings() as warned, device.explaining_memory_errors():
         inputs = Inputs(config)
         origin = Provenance(inputs)
         if not force and _is_finished(folder, origin, revision):
@@ -142,9 +177,7 @@ def run(config: Config, force: bool = False) -> Path:
             if force:
                 move_aside(folder)
             if not _is_finished(folder, origin, revision):
-                with console.logging_to(folder / record.LOG):
-                    for warning in warned:
-                        log.warning("Warning: %s", warning, extra={"file_only": True})
+                with console.logging_to(folder / record.LOG, earlier):
                     _run_locked(loop, origin, folder, warned)
     return folder
 

@@ -2,9 +2,10 @@
 
 import io
 import logging
+import logging.handlers
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -34,13 +35,26 @@ class _LogFile(logging.FileHandler):
 
 
 @contextmanager
-def logging_to(path: Path | None = None) -> Iterator[None]:
+def holding_log() -> Iterator[list[logging.LogRecord]]:
+    """Yield the lines that are logged, for a file that does not exist yet."""
+    handler = logging.handlers.BufferingHandler(capacity=1000)
+    log.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        log.removeHandler(handler)
+
+
+@contextmanager
+def logging_to(path: Path | None = None, earlier: Sequence[logging.LogRecord] = ()) -> Iterator[None]:
     """To a file, or with no path to the terminal."""
     handler = _LogFile(path, encoding="utf-8", errors="backslashreplace") if path else _AboveProgressBar()
     handler.setFormatter(_FORMAT)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
+        for line in earlier:
+            handler.handle(line)
         yield
     finally:
         log.removeHandler(handler)

@@ -1,10 +1,12 @@
-"""Small rules about paths and files that the whole package follows."""
+"""Small rules about paths, files and processes that the whole package follows."""
 
 import hashlib
 import json
+import multiprocessing
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from multiprocessing.context import ForkServerContext
 from pathlib import Path
 from typing import Any
 
@@ -58,3 +60,22 @@ def fingerprint(*parts: Any) -> str:
 def spreadsheet_text(text: str) -> str:
     """Keep a spreadsheet from reading a CSV cell as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def tensors_hash(values: Iterable[Any], *more: Any) -> str:
+    """Of the tensors among `values`, whatever their device and precision."""
+    return fingerprint(*(x.detach().cpu().float().numpy().tobytes() for x in values if hasattr(x, "detach")), *more)
+
+
+def fresh_processes() -> ForkServerContext:
+    """A run in its own process has its own peak memory, and cannot take the others down with it."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "torchvision", "sklearn.datasets", "tta_plugins.run.runner"])
+    return context
+
+
+def usable_cpus() -> int:
+    """Those that this process may run on. Where SLURM does not confine its jobs, those that it has allotted."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return min(count, int(allotted)) if allotted.isdigit() and int(allotted) else count

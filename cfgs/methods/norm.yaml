@@ -1,2 +1,0 @@
-MODEL:
-  ADAPTATION: norm

@@ -1,5 +1,0 @@
-MODEL:
-  ADAPTATION: sar
-OPTIM:
-  METHOD: SGD
-  LR: 1e-3

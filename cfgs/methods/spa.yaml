@@ -1,7 +1,0 @@
-# Its authors' values for ImageNet. They give none for CIFAR.
-MODEL:
-  ADAPTATION: spa
-OPTIM:
-  METHOD: SGD
-  LR: 2.5e-3
-  NESTEROV: False

@@ -1,6 +1,0 @@
-MODEL:
-  ADAPTATION: tpt
-OPTIM:
-  METHOD: AdamW
-  LR: 5e-3
-  WD: 0.01

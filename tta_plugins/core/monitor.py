@@ -1,0 +1,128 @@
+"""Watching a stream's predictions for the label-free signs, in a run and in the library alike."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.core import losses
+from tta_plugins.core.ensemble import EnsembleMethod
+from tta_plugins.core.norm import batch_statistics, statistics_in_use
+from tta_plugins.core.state import KeptImages
+from tta_plugins.records import health
+
+Rows = np.ndarray | slice
+SOURCE_EVERY = 12  # the unadapted members see one image in this many, which keeps their cost under a tenth
+WANTED_SAMPLES = 128
+_CHANGED, _CONFIDENCE, _PREDICTED, _MEMBERS = range(4)  # the columns of a row; each member has one
+_ADAPTED, _SOURCE = range(2)
+
+
+def sampled(first: int, end: int, every: int = SOURCE_EVERY) -> list[int]:
+    """One number at random from each stretch of `every`. A fixed place would miss cameras that take turns."""
+    drawn = (start + random.Random(start).randrange(every) for start in range(first - first % every, end, every))
+    return [number for number in drawn if first <= number < end]
+
+
+class Monitor(nn.Module):
+    """Keeps a row for each of the last `span` predictions: that of image n is row n % span."""
+
+    def __init__(self, span: int, method: EnsembleMethod, source_every: int = SOURCE_EVERY) -> None:
+        super().__init__()
+        self.span, self.source_every = span, source_every
+        self.members, self.combine = len(method.networks()), method.combine
+        self.minds_order = batch_statistics in statistics_in_use(method)
+        self.logits_are_shrunk = any(getattr(part, "shrinks_logits", False) for part in method.modules())
+        self.waiting = KeptImages()  # for the unadapted members, each with its number
+        self.clear()
+
+    @torch.inference_mode(False)
+    def clear(self) -> None:
+        self.seen, self.classes = 0, 0
+        self.rows = torch.full((self.span, _MEMBERS + self.members), torch.nan)
+        self.answers = torch.full((self.span, 2, len(health.Answers._fields)), torch.nan)  # adapted, and source
+        self.waiting.items = []
+
+    def _answers(self, logits: Tensor) -> Tensor:
+        predicted = losses.combine(logits, self.combine).argmax(1, keepdim=True)
+        output = losses.ensemble_logits(logits, self.combine)
+        margin = -output.topk(2).values.diff()
+        return torch.cat([predicted, output.softmax(1).gather(1, predicted), margin], dim=1).to(self.answers)
+
+    def add(self, images: Tensor, logits: Tensor) -> None:
+        first, self.seen, self.classes = self.seen, self.seen + len(images), logits.shape[2]
+        places, logits = torch.arange(first, self.seen)[-self.span :] % self.span, logits[:, -self.span :]
+        answers = self._answers(logits)
+        self.rows[places, _CHANGED], self.answers[places, _SOURCE] = torch.nan, torch.nan
+        self.rows[places, _PREDICTED], self.rows[places, _CONFIDENCE] = answers[:, 0], answers[:, 1]
+        self.rows[places, _MEMBERS:] = logits.argmax(2).T.to(self.rows)
+        self.answers[places, _ADAPTED] = self._answers(logits * self.classes) if self.logits_are_shrunk else answers
+        drawn = sampled(first, self.seen, self.source_every)
+        self.waiting.items += [(images[number - first].detach().clone(), number) for number in drawn]
+
+    def top_up(self, kept: list[tuple[Tensor, int]]) -> None:
+        """Add to the sample from images that were kept, since a short stream gives too few for a verdict."""
+        drawn, known = {number for _, number in self.waiting.items}, ~self.answers[:, :, 0].isnan()
+        lacking = WANTED_SAMPLES - int(known[:, _SOURCE].sum()) - len(drawn)
+        recent = [(image, n) for image, n in kept if n >= self.seen - self.span and n not in drawn]
+        unseen = [(image, n) for image, n in recent if known[n % self.span].tolist() == [True, False]]
+        self.waiting.items += random.Random(self.seen).sample(unseen, max(0, min(lacking, len(unseen))))
+
+    def compare_with(self, unadapted: Callable[[Tensor], Tensor], least: int = 2) -> None:
+        """Once `least` images wait. Some models fail on a lone one."""
+        if len(self.waiting.items) >= least:
+            recent = [(number, image) for image, number in self.waiting.items if number >= self.seen - self.span]
+            for shape in dict.fromkeys(image.shape for _, image in recent):
+                numbers, images = zip(*(pair for pair in recent if pair[1].shape == shape), strict=True)
+                places = torch.tensor(numbers) % self.span
+                theirs = self.answers[places, _SOURCE] = self._answers(unadapted(torch.stack(images)))
+                self.rows[places, _CHANGED] = (theirs[:, 0] != self.rows[places, _PREDICTED]).to(self.rows)
+            self.waiting.items = []
+
+    def _in_order(self, kept: Tensor, chosen: Rows) -> np.ndarray:
+        return kept[torch.arange(max(0, self.seen - self.span), self.seen) % self.span].numpy()[chosen]
+
+    def _sample(self, chosen: Rows) -> list[health.Answers]:
+        """The adapted and the unadapted members' answers, for the images that both have seen."""
+        answers = self._in_order(self.answers, chosen)
+        both = answers[~np.isnan(answers).any((1, 2))].transpose(1, 2, 0)
+        return [health.Answers(predicted.astype(int), *others) for predicted, *others in both]
+
+    def metrics(self, chosen: Rows = slice(None)) -> dict[str, Any]:
+        """Of the `chosen` rows."""
+        rows, (adapted, source) = self._in_order(self.rows, chosen), self._sample(chosen)
+        predicted, members = rows[:, _PREDICTED].astype(int), rows[:, _MEMBERS:].astype(int)
+        changed = rows[~np.isnan(rows[:, _CHANGED]), _CHANGED].astype(bool)
+        return health.label_free_metrics(predicted, members, rows[:, _CONFIDENCE], changed, self.classes) | {
+            "source_confidence": 100 * float(source.confidence.mean()) if len(source.confidence) else None,
+            "verdict": health.verdict(adapted, source, self.classes, self.minds_order),
+        }
+
+    def troubles(self, chosen: Rows = slice(None)) -> dict[str, str]:
+        """What a user should be warned of, by kind."""
+        found, (adapted, source) = {}, self._sample(chosen)
+        predicted = self._in_order(self.rows, chosen)[:, _PREDICTED].astype(int)
+        if health.has_collapsed(predicted, self.classes):
+            found["collapsed"] = (
+                f"The predictions have collapsed, mostly onto class {np.bincount(predicted).argmax()}. Unless the "
+                "images really are of so few classes, do not trust them."
+            )
+        if self.minds_order and health.comes_in_runs(source):
+            found["ordered"] = (
+                "The images seem to come class by class, which ruins batch statistics. Shuffle them, or use clesp_plus."
+            )
+        if health.verdict(adapted, source, self.classes, self.minds_order) == "hurts":
+            found["hurts"] = "Adapting probably hurts: the unadapted models seem to do better. Label some images."
+        return found
+
+    def get_extra_state(self) -> Any:
+        return {"seen": self.seen, "classes": self.classes, "rows": self.rows.clone(), "answers": self.answers.clone()}
+
+    def set_extra_state(self, state: Any) -> None:
+        self.clear()
+        self.seen, self.classes = state["seen"], state["classes"]
+        if self.seen:
+            self.rows[:], self.answers[:] = state["rows"], state["answers"]

@@ -1,0 +1,120 @@
+"""All that changes while a method runs is in its `state_dict`. Resets and resuming rest on that."""
+
+from abc import ABCMeta
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy, deepcopy
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils._pytree import tree_map_only
+
+from tta_plugins.declarations import Option, argument_defaults, options_of
+from tta_plugins.migrate.states import upgrade_state
+from tta_plugins.utils.files import tensors_hash
+
+
+def image_keys(images: Iterable[Tensor]) -> list[str]:
+    """By which an image is known again, wherever it comes."""
+    return [tensors_hash([image]) for image in images]
+
+
+class KeptImages(nn.Module):
+    """Images of the stream, each with a note. No pickle holds them, and a state dict only if it is asked to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.items: list[tuple[Tensor, Any]] = []
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        self.items = list(state_dict.pop(f"{prefix}kept_images", []))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"items": []}
+
+    def __deepcopy__(self, memo: dict) -> "KeptImages":
+        other = copy(self)
+        other.items = list(self.items)
+        return other
+
+
+def _inside(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Optimizer | LRScheduler]]:
+    if isinstance(value, Optimizer | LRScheduler) and id(value) not in seen:
+        seen.add(id(value))
+        yield name, value
+        # A wrapper, such as SAR's SAM, leaves its base optimizer out of its own state.
+        value = {key: inner for key, inner in vars(value).items() if isinstance(inner, Optimizer)}
+    if isinstance(value, Mapping | list | tuple):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _inside(f"{name}/{key}", inner, seen)
+
+
+def optimizers_of(module: nn.Module) -> dict[str, Optimizer | LRScheduler]:
+    """The optimizers and schedulers among its own attributes, by a name for each."""
+    seen: set[int] = set()
+    attributes = {name: value for name, value in vars(module).items() if name not in ("_start", "_modules")}
+    return dict(pair for name, value in attributes.items() for pair in _inside(name, value, seen))
+
+
+class Stateful(nn.Module):
+    """A module in eval mode, whose `state_dict` and `to` cover its optimizers too."""
+
+    def train(self, mode: bool = True) -> Self:
+        """Members stay in eval mode, so dropout is always off."""
+        return super().train(False)
+
+    def state_dict(self, *args: Any, images: bool = False, **kwargs: Any) -> Any:  # type: ignore[override]
+        state = super().state_dict(*args, **kwargs)
+        for name, part in self.named_modules() if images else ():
+            if isinstance(part, KeptImages):
+                state[f"{kwargs.get('prefix', '')}{name}.kept_images"] = list(part.items)
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        with torch.inference_mode(False):  # tensors that were loaded in that mode could take no part in learning
+            plain: Any = copy(state_dict)  # which keeps the versions that torch notes beside the values
+            plain.update(tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, dict(state_dict)))
+            return super().load_state_dict(plain, *args, **kwargs)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: held.state_dict() for name, held in optimizers_of(self).items()})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        upgrade_state(state_dict, prefix, self)
+        for name, held in optimizers_of(self).items():
+            anew = vars(self).get("_start", {}).get(name) or held.state_dict()
+            # Copied, as an optimizer goes on in the tensors that it is given.
+            held.load_state_dict(deepcopy(state_dict.pop(prefix + name, anew)))
+            if isinstance(held, Optimizer):
+                held.zero_grad()
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        super()._apply(*args, **kwargs)
+        for held in optimizers_of(self).values():
+            held.load_state_dict(held.state_dict())  # which takes its state to where the parameters now are
+        return self
+
+
+def snapshot(module: Stateful) -> dict[str, Any]:
+    """A copy of the whole state."""
+    return deepcopy(module.state_dict(images=True))
+
+
+class Constructed(ABCMeta):
+    """Gives a method its options before its constructor runs, and calls `_constructed` after it."""
+
+    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        method, arguments = cls.__new__(cls), argument_defaults(cls)
+        for name, option in options_of(cls).items():
+            value = option.check(kwargs.pop(name), name) if name in kwargs else None
+            if name not in arguments or isinstance(getattr(cls, name, None), Option):
+                vars(method)[name] = option.default if value is None else value
+            if name in arguments and value is not None:
+                kwargs[name] = value
+        method.__init__(*args, **kwargs)
+        method._constructed()
+        return method

@@ -1,0 +1,241 @@
+"""A stream as plain data: which domains and images come when, and where the method is reset."""
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tta_plugins.errors import UserError
+from tta_plugins.names import CLEAN, GRADUAL, SPLITS, UNLABELLED, domain_title
+from tta_plugins.utils.files import fingerprint
+
+
+@dataclass(frozen=True)
+class Stream:
+    """All that decides which images come, and in what order."""
+
+    setting: str = "continual"
+    severities: tuple[int, ...] = (5,)  # none, for a data set without
+    seed: int = 1
+    count: int = -1  # images per domain; -1 for all
+    subset: str = "first"
+    shuffle: bool = False
+    dirichlet: float = 0.0
+    rounds: int = 1
+    shuffle_order: bool = False
+    peer: str = "none"
+    offset: int = 0  # images that are skipped at the start of each domain
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any], has_severities: bool) -> "Stream":
+        """From a config's values by their dotted names, as a run has them and as `verify` reads them."""
+        return cls(
+            setting=keys["SETTING"],
+            severities=tuple(keys["CORRUPTION.SEVERITY"]) if has_severities else (),
+            seed=keys["RNG_SEED"],
+            count=keys["CORRUPTION.NUM_EX"],
+            subset=keys["CORRUPTION.SUBSET"],
+            shuffle=keys["TEST.SHUFFLE"],
+            dirichlet=keys["TEST.DELTA_DIRICHLET"],
+            rounds=keys["CORRUPTION.ROUNDS"],
+            shuffle_order=keys["CORRUPTION.SHUFFLE_ORDER"],
+            peer=keys["PEER"],
+            offset=keys.get("CORRUPTION.OFFSET", 0),
+        )
+
+    def design(self) -> dict[str, Any]:
+        """What runs that differ by seed alone have in common, as a record states it."""
+        return {
+            "severities": self.levels,
+            "images": self.count,
+            "subset": self.subset,
+            "shuffle": self.shuffle,
+            "shuffle_order": self.shuffle_order,
+            "rounds": self.rounds,
+            "dirichlet": self.dirichlet,
+            "nesting": self.peer if self.severity_outside and len(self.levels) > 1 else "marsden",
+        } | ({"offset": self.offset} if self.offset else {})
+
+    @property
+    def end(self) -> int:
+        """How many images a domain must have; -1 if all are taken."""
+        return -1 if self.count == -1 else self.offset + self.count
+
+    @property
+    def levels(self) -> list[int]:
+        """The severities that each corruption goes through."""
+        gradual = "gradual" in self.setting and len(self.severities) == 1
+        return list(GRADUAL if gradual else self.severities or [0])
+
+    @property
+    def severity_outside(self) -> bool:
+        return self.peer in ("tent", "cotta")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of the stream: one domain, or in a mixed stream all of them. Batches never cross stages."""
+
+    domains: tuple[tuple[str, int], ...]  # corruption and severity
+    round: int
+    reset: bool
+
+    @property
+    def title(self) -> str:
+        return domain_title(*self.domains[0]) if len(self.domains) == 1 else domain_title("mixed", self.severity)
+
+    @property
+    def severity(self) -> int:
+        return max(severity for _, severity in self.domains)
+
+
+def _one_round(stream: Stream, names: list[str]) -> list[tuple[list[tuple[str, int]], bool]]:
+    levels = stream.levels
+    episodic = "reset_each_shift" in stream.setting
+    if "mixed_domains" in stream.setting:
+        return [([(name, 0 if name == CLEAN else level) for name in names], False) for level in levels]
+    steps = [(place, step) for place in range(len(names)) for step in range(len(levels))]
+    severity_outside = stream.severity_outside
+    stages = []
+    for place, step in sorted(steps, key=lambda pair: pair[::-1]) if severity_outside else steps:
+        if names[place] == CLEAN and step:
+            continue  # clean images have no severities to go through
+        reset = (episodic or (stream.peer == "cotta" and place == 0)) if severity_outside else (episodic and step == 0)
+        domain = (names[place], 0 if names[place] == CLEAN else levels[step])
+        stages.append(([domain], reset or stream.setting == "offline"))
+    return stages
+
+
+def plan(stream: Stream, names: list[str]) -> list[Stage]:
+    if stream.shuffle_order:
+        names = [names[index] for index in np.random.RandomState(stream.seed).permutation(len(names))]
+    return [
+        Stage(tuple(domains), number + 1, reset or (number, position) == (0, 0))
+        for number in range(stream.rounds)
+        for position, (domains, reset) in enumerate(_one_round(stream, names))
+    ]
+
+
+def stream_fingerprint(
+    data: str, stages: Sequence[Stage], split: Sequence[float] | None, orders: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> str:
+    """Pins the exact samples and resets. `orders` holds, per stage, each sample's domain and its index there."""
+    arrays = [array.astype(np.int64).tobytes() for order in orders for array in order]
+    return fingerprint(data, [asdict(stage) for stage in stages], split, *arrays)
+
+
+def open_set_design(keys: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As a record states it. None for a stream of known classes alone."""
+    if not (keys.get("OPEN_SET.CLASSES") or keys.get("OPEN_SET.DATA_DIR")):
+        return None
+    return {"classes": sorted(map(str.lower, keys.get("OPEN_SET.CLASSES", []))), "share": keys["OPEN_SET.SHARE"]}
+
+
+_LEAST_PER_CHUNK, _DRAWS = 10, 200
+
+
+def _shuffled(count: int, generator: random.Random) -> list[int]:
+    # Python's generator, so that a seed gives the very order that it gives in Marsden and Döbler's framework.
+    order = list(range(count))
+    generator.shuffle(order)
+    return order
+
+
+def _balanced(labels: np.ndarray, count: int, classes: int) -> np.ndarray:
+    per_class = [np.flatnonzero(labels == label)[: count // classes] for label in range(classes)]
+    if not classes or count % classes or sum(map(len, per_class)) != count:
+        raise UserError(f"CORRUPTION.NUM_EX {count} cannot be drawn evenly from the images of {classes} classes.")
+    return np.sort(np.concatenate(per_class))
+
+
+def choose_images(labels: np.ndarray, stream: Stream, classes: int) -> np.ndarray:
+    """Indices into one domain."""
+    if max(stream.end, stream.offset + 1) > len(labels):
+        skipped = f" after a CORRUPTION.OFFSET of {stream.offset}" if stream.offset else ""
+        raise UserError(f"CORRUPTION.NUM_EX is {stream.count}{skipped}, but a domain has only {len(labels)} images.")
+    return stream.offset + _draw(labels[stream.offset :], stream, classes)
+
+
+def _draw(labels: np.ndarray, stream: Stream, classes: int) -> np.ndarray:
+    count, subset = stream.count, stream.subset
+    generator = random.Random(stream.seed)
+    if subset == "random" and count > 0:
+        drawn = np.array(generator.sample(_shuffled(len(labels), generator), count))
+        return drawn if stream.shuffle else np.sort(drawn)
+    if count == -1:
+        chosen = np.arange(len(labels))
+    else:
+        chosen = _balanced(labels, count, classes) if subset == "balanced" else np.arange(count)
+    return chosen[_shuffled(len(chosen), generator)] if stream.shuffle else chosen
+
+
+def _dirichlet_chunks(labels: np.ndarray, delta: float, generator: np.random.RandomState) -> list[list[np.ndarray]]:
+    classes = np.unique(labels)
+    chunks: list[list[np.ndarray]] = [[] for _ in classes]
+    sizes = np.zeros(len(classes))
+    for label in classes:
+        positions = generator.permutation(np.flatnonzero(labels == label))
+        # A full chunk takes no more. The floor keeps a tiny delta from leaving every open chunk at zero.
+        shares = np.nan_to_num(generator.dirichlet(np.full(len(classes), delta))) + 1e-300
+        shares *= sizes < len(labels) / len(classes)
+        cuts = (np.cumsum(shares / shares.sum()) * len(positions)).astype(int)[:-1]
+        for number, run in enumerate(np.split(positions, cuts)):
+            if len(run):
+                chunks[number].append(run)
+                sizes[number] += len(run)
+    return chunks
+
+
+def dirichlet_order(labels: np.ndarray, delta: float, seed: int) -> np.ndarray:
+    """Spread each class over as many chunks as there are classes, then play each chunk class by class (NOTE, 2022)."""
+    generator = np.random.RandomState(seed)
+    for _ in range(_DRAWS):
+        chunks = _dirichlet_chunks(labels, delta, generator)
+        if min(sum(map(len, chunk)) for chunk in chunks) >= _LEAST_PER_CHUNK:
+            return np.concatenate([chunk[run] for chunk in chunks for run in generator.permutation(len(chunk))])
+    raise UserError(
+        f"TEST.DELTA_DIRICHLET {delta} leaves a chunk of these {len(labels)} images with fewer than "
+        f"{_LEAST_PER_CHUNK}. Raise it or CORRUPTION.NUM_EX."
+    )
+
+
+def order_stage(labels: Sequence[np.ndarray], stream: Stream, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Given the labels of each domain in the stage: each sample's domain, and its index there."""
+    chosen = [choose_images(domain, stream, classes) for domain in labels]
+    domains, indices = np.repeat(np.arange(len(chosen)), [len(part) for part in chosen]), np.concatenate(chosen)
+    order = np.arange(len(indices))
+    if len(chosen) > 1:
+        order = np.array(_shuffled(len(indices), random.Random(stream.seed)))
+    if "correlated" in stream.setting:
+        in_order = np.concatenate([domain[part] for domain, part in zip(labels, chosen, strict=True)])[order]
+        if (in_order == UNLABELLED).any():
+            raise UserError("A correlated stream is ordered by class, and these images have no labels.")
+        delta = stream.dirichlet
+        order = order[dirichlet_order(in_order, delta, stream.seed) if delta else np.argsort(in_order, kind="stable")]
+    return domains[order], indices[order]
+
+
+def split_by_class(labels: np.ndarray, percents: Sequence[float], seed: int) -> dict[str, np.ndarray]:
+    """Disjoint, shuffled positions; a split of 0% is left out.
+
+    Each class is divided in the given shares to within one image, even one too small to appear in every split,
+    which scikit-learn refuses: IEL holds out 700 images of 1,000 classes.
+    """
+    if (labels == UNLABELLED).any():
+        raise UserError("SETTING offline measures error on held-out images, so it needs labels.")
+    generator = np.random.RandomState(seed)
+    shuffled = generator.permutation(len(labels))
+    class_places = generator.permutation(labels.max() + 1)
+    remaining = shuffled[np.argsort(class_places[labels[shuffled]], kind="stable")]
+    splits = {}
+    for name, percent in reversed(list(zip(SPLITS, percents, strict=True))):
+        count = len(remaining) if name == "tuning" else round(len(labels) * percent / 100)
+        if percent and not 0 < count <= len(remaining):
+            raise UserError(f"{len(labels)} images are too few for OFFLINE.SPLIT {list(percents)}.")
+        if percent:
+            evenly_spaced = ((np.arange(count) + 0.5) * len(remaining) / count).astype(int)
+            splits[name] = generator.permutation(remaining[evenly_spaced])
+            remaining = np.delete(remaining, evenly_spaced)
+    return dict(reversed(splits.items()))

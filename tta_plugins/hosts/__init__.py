@@ -1,1 +1,0 @@
-"""Adapters that run our methods inside other frameworks, and timing beside them."""

@@ -1,0 +1,119 @@
+"""`distil`: from unlabelled images to one ordinary module."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tta_plugins.core import checks
+from tta_plugins.core.export import ordinary_copy
+from tta_plugins.core.optim import Optim
+from tta_plugins.core.state import image_keys
+from tta_plugins.declarations import Option
+from tta_plugins.errors import UserError
+from tta_plugins.library.inputs import (
+    Models,
+    Normalisation,
+    as_given,
+    as_list,
+    copy_as_member,
+    in_unit_range,
+    look_at,
+    set_up_of,
+)
+from tta_plugins.methods.clesp_distil import CLESPDistil
+from tta_plugins.models.member import Member
+from tta_plugins.utils.console import progress
+
+BATCH = 64
+HELD_OUT_EVERY, MOST_HELD_OUT = 10, 256  # images that the student never learns from, to judge it by
+
+
+def _images(batches: Iterable[Any], student: Member, title: str) -> Iterator[Tensor]:
+    """In batches of `BATCH` and one size, whatever those of the user are."""
+    waiting: dict[torch.Size, Tensor] = {}
+    with progress(len(batches) if isinstance(batches, Sized) else None, desc=title, unit="batch") as bar:
+        for batch in batches:
+            given = batch[0] if isinstance(batch, list | tuple) and batch else batch
+            checks.require_batch(given)
+            images = in_unit_range(given.to(student.mean.device), student, is_first=not waiting)
+            size = images.shape[1:]
+            waiting[size] = torch.cat([waiting.get(size, images[:0]), images])
+            while len(waiting[size]) >= BATCH:
+                yield waiting[size][:BATCH]
+                waiting[size] = waiting[size][BATCH:]
+            bar.update()
+    yield from filter(len, waiting.values())
+
+
+def _learn_for_an_epoch(method: CLESPDistil, stream: Iterator[Tensor], held_out: dict[str, Tensor]) -> None:
+    for images in stream:
+        targets, keys = method.targets(images), image_keys(images)
+        for key, image in zip(keys, images, strict=True):
+            if int(key, 16) % HELD_OUT_EVERY == 0 and len(held_out) < MOST_HELD_OUT:
+                held_out[key] = image.clone()
+        others = [place for place, key in enumerate(keys) if key not in held_out]
+        if len(others) >= BATCH // 4:  # fewer would spoil the statistics
+            method.learn(images[others], targets[others])
+
+
+@torch.no_grad()
+def _agreement(network: nn.Module, method: CLESPDistil, held_out: Iterable[Tensor]) -> Tensor:
+    """For each image, the teacher's probability of the class that the network predicts."""
+    return torch.stack([method.targets(x[None])[0, network(x[None]).argmax()].exp() for x in held_out])
+
+
+def _is_better(taught: nn.Module, unadapted: nn.Module, method: CLESPDistil, held_out: Iterable[Tensor]) -> bool:
+    """By over two standard errors."""
+    gains = _agreement(taught, method, held_out) - _agreement(unadapted, method, held_out)
+    return bool(gains.mean() > 2 * gains.std() / len(gains) ** 0.5)
+
+
+def _student(student: int | nn.Module, models: list[nn.Module]) -> nn.Module:
+    if isinstance(student, int) and not -len(models) <= student < len(models):
+        raise UserError(f"student must be a module, or a number from 0 to {len(models) - 1}; not {student}.")
+    return models[student] if isinstance(student, int) else student
+
+
+def distil(
+    models: Models,
+    batches: Iterable[Any],
+    student: int | nn.Module = 0,
+    *,
+    normalised: Normalisation | None = None,
+    epochs: int = 5,
+    lr: float = 1e-3,
+    flip: bool = True,
+) -> nn.Module:
+    """A copy of `student`, taught by CLESP+ on `models`, without labels. See docs/clesp_distil.md.
+
+    `student` is a place in `models`, or any classifier that takes the same batches. `batches` is read once per epoch.
+    """
+    if not isinstance(batches, Iterable) or isinstance(batches, Iterator | Tensor):
+        raise UserError("batches must be readable again and again: a DataLoader, a list, or images.split(64).")
+    epochs, lr = Option("epochs", low=1).check(epochs, "epochs"), Option("lr", above=0).check(lr, "lr")
+    originals = as_list(models)
+    given = _student(student, originals)
+    with torch.inference_mode(False), torch.enable_grad():
+        learner, unadapted = (copy_as_member(given, normalised) for _ in range(2))
+        teachers = [copy_as_member(model, normalised) for model in originals]
+        for images in islice(_images(batches, learner, "distil, a first look"), 1):
+            look_at([learner, unadapted, *teachers], images)
+        method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
+        held_out: dict[str, Tensor] = {}
+        for epoch in range(1, epochs + 1):
+            _learn_for_an_epoch(method, _images(batches, learner, f"distil, epoch {epoch} of {epochs}"), held_out)
+        if not method.steps or len(held_out) < 2:
+            raise UserError(f"{len(method.answers)} different images are too few to distil from. Give some hundreds.")
+        (taught,) = method.networks()
+        if not _is_better(taught, unadapted, method, held_out.values()):
+            warnings.warn(
+                f"On {len(held_out)} held-out images the student is not clearly closer to its teacher than it was, so "
+                "it comes back unchanged. If the images are shifted, give more of them, shuffled, or a lower lr.",
+                stacklevel=2,
+            )
+            return as_given(unadapted.network, set_up_of(given))
+        return as_given(ordinary_copy(taught.get_submodule("network")), set_up_of(given))

@@ -1,0 +1,178 @@
+"""Opening what `torch.save(method)` wrote. Files of version 0.1 name modules and attributes that have since changed."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from tta_plugins.core import checks
+from tta_plugins.core.adapter import Schedule
+from tta_plugins.core.ensemble import PerMember, Unadapted
+from tta_plugins.core.losses import TO_TARGET
+from tta_plugins.core.method import Method
+from tta_plugins.core.norm import NORM_LAYERS, statistics_in_use, use_statistics
+from tta_plugins.declarations import options_of
+from tta_plugins.errors import UserError, first_line
+from tta_plugins.library.adapted import Adapted
+from tta_plugins.methods.clesp import CLESP
+from tta_plugins.methods.clesp_plus import CLESPPlus
+from tta_plugins.methods.cotta import CoTTA
+from tta_plugins.methods.rotta import RoTTA
+from tta_plugins.methods.views import PerMemberWithViews
+from tta_plugins.migrate.states import optimizer_state
+
+# Inside the package: a module, or one name in it, and where that now is.
+_MOVED = {
+    "methods.cmf": "methods.roid",
+    "methods.santa": "methods.rmt",
+    "methods.rpl": "methods.pl",
+    "methods.zero": "methods.vte",
+    "methods.source": "methods.norm",
+    "methods.norm_alpha": "methods.norm",
+    "methods.norm_ema": "methods.norm",
+    "methods.clesp_plus.method": "methods.clesp_plus",
+    "methods.parts.averaging": "core.averaging",
+    "methods.parts.cma": "methods.foa",
+    "methods.parts.losses": "core.losses",
+    "methods.parts.memory_bank": "methods.rotta",
+    "methods.parts.norm_layers": "core.norm",
+    "methods.parts.optimizer:Optim": "core.optim:Optim",
+    "methods.roid:_correct_prior": "methods.roid:correct_prior",
+    "methods.wrappers.per_member": "core.ensemble",
+    "methods.wrappers.with_views": "methods.views",
+    "models.cifar_architectures": "models.cifar",
+    "models.frames": "models.member",
+    "models.vision_language.building": "models.zero_shot",
+    "models.vision_language.classifier": "models.zero_shot",
+    "models.vision_language.from_hf": "models.towers",
+    "models.vision_language.from_hf:_ImageTower": "models.towers:_HFImageTower",
+    "models.vision_language.from_hf:_TextTower": "models.towers:_HFTextTower",
+    "models.vision_language.from_open_clip": "models.towers",
+    "models.vision_language.from_open_clip:_TextTower": "models.towers:_OpenClipTextTower",
+    "methods.clesp_plus.candidates:Views": "migrate.pickles:_Fields",
+}
+_GONE = ("methods.parts.", "methods.wrappers.", "methods.clesp_plus.", "protocols.")
+
+
+class _Gone(nn.Module):
+    """Holds the attributes of an object whose class no longer exists."""
+
+    _normalise = print  # a file refers to this method, which is never called
+
+
+class _Fields(tuple):
+    """Those of a named tuple."""
+
+    def __new__(cls, *fields: Any) -> "_Fields":
+        return super().__new__(cls, fields)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        package, _, inside = module.partition(".")
+        if package == "tta_plugins":
+            if moved := _MOVED.get(f"{inside}:{name}") or _MOVED.get(inside):
+                inside, _, renamed = moved.partition(":")
+                module, name = f"{package}.{inside}", renamed or name
+            elif inside.startswith(_GONE):
+                return _Gone
+        return super().find_class(module, name)
+
+
+def _replace_optimizers(method: Any) -> None:
+    for name, old in list(method.named_children()):
+        if "own_rates" in vars(old):
+            rates = {weight: rate for weight, rate in zip(old.trained, old.own_rates, strict=True) if rate is not None}
+            optim = replace(old.settings, lr=abs(old.settings.lr))  # SPA now turns the gradient round instead
+            delattr(method, name)
+            setattr(method, name, optim(old.trained, rates))
+            getattr(method, name).load_state_dict(optimizer_state(old.state_dict()))
+
+
+def _build_again(method: Any, kind: Any, optim: Any, **options: Any) -> None:
+    """With the weights that it began with, then given those that it had learned, and its optimizer's state."""
+    learned, optimizer, own = dict(method.members.state_dict()), method.optimizer.state_dict(), dict(method._modules)
+    learned = {name: value.clone() for name, value in learned.items()}
+    method.members.load_state_dict({name: method._start[f"members.{name}"] for name in learned})
+    use_statistics(method.members, None)
+    loss = next(name for name, function in TO_TARGET.items() if function is method.distance)
+    kind.__init__(method, method.members, optim, combine=method.combine, teacher=method.teacher, loss=loss, **options)
+    of_a_subclass = own.keys() - method._modules.keys() - {"class_mix", "source", "memory"}
+    method._modules.update({name: own[name] for name in of_a_subclass})
+    method._constructed()
+    method.members.load_state_dict(learned)
+    method.optimizer.load_state_dict(optimizer)
+
+
+def _upgrade_method(method: Any) -> None:
+    old = dict(vars(method))
+    unset = {name: each.default for name, each in options_of(method.__class__).items() if name not in old}
+    vars(method).update(unset, _logged={}, _shapes=set())
+    del method._checks
+    optim = getattr(method._modules.get("optimizer"), "settings", None)
+    _replace_optimizers(method)
+    if isinstance(method, CLESP):
+        norm, others = ({p.requires_grad for p in kind} for kind in _norm_and_other_parameters(method.members))
+        trained = "norm" if True not in others else "all" if norm == {True} else "all_but_bn"
+        kept = {name: old[name] for name in ("detach", "ties", "loss_scale", "guard", "chunk_size")}
+        batch_norm = "batch" if statistics_in_use(method.members) else "frozen"
+        _build_again(method, CLESP, optim, batch_norm=batch_norm, trained=trained, **kept)
+    elif isinstance(method, CLESPPlus):
+        kept = {name: old[name] for name in ("sharpness", "balance", "augment", "pull", "watch_skew", "use_prior")}
+        views = dict(zip(("filtered_views", "despeckle", "flip"), old["views"], strict=True))
+        del method.waiting
+        _build_again(method, CLESPPlus, optim, **kept, **views)
+    elif isinstance(method, PerMemberWithViews):
+        for inner in method.methods:
+            vars(inner)["prior_correction"] = True  # only ROID's correction could be saved
+        PerMemberWithViews.__init__(method, method.methods)
+        method.combine = old["combine"]
+    elif isinstance(method, CoTTA):
+        method.distance = old["loss"]
+    elif isinstance(method, RoTTA):
+        bank = vars(method.memory)
+        method.seen = bank["seen"]
+        bank["items"] = [(x["image"], (x["label"], x["uncertainty"], x["arrival"])) for x in bank["items"]]
+    if not isinstance(method, PerMember):
+        checks.claim(method)
+
+
+def _norm_and_other_parameters(members: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+    layers = [(layer, isinstance(layer, NORM_LAYERS)) for layer in members.modules()]
+    norm = [weight for layer, is_norm in layers if is_norm for weight in layer.parameters(recurse=False)]
+    return norm, [weight for layer, is_norm in layers if not is_norm for weight in layer.parameters(recurse=False)]
+
+
+def _upgrade_adapted(adapted: Any) -> None:
+    old, schedule, monitor = dict(vars(adapted)), adapted.schedule, adapted.monitor
+    unadapted = getattr(schedule.method, "unadapted", None) or Unadapted(adapted.unadapted)
+    settings = Schedule(*(getattr(schedule, name) for name in Schedule._fields))
+    Adapted.__init__(adapted, schedule.method, unadapted, settings, old["set_ups"], old["several"], old["one_by_one"])
+    adapted.arrivals, adapted.updates = schedule.arrivals, schedule.updates
+    adapted.window.items = [(image[0], None) for image in schedule.recent]
+    images = [image for batch in old["last_images"] for image in batch]
+    adapted.sample.items = [(image, monitor.seen - len(images) + number) for number, image in enumerate(images)]
+    adapted.monitor.set_extra_state(vars(monitor))
+    adapted.monitor.waiting.items = [(image, number) for number, image in monitor.waiting]
+
+
+def load(path: str | Path, map_location: Any = None) -> Any:
+    """What `torch.save(method)` wrote, in this release or an earlier one. It runs a pickle: for your own files."""
+    reader = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler, load=pickle.load)
+    with torch.inference_mode(False):
+        try:
+            saved = torch.load(path, map_location, reader, weights_only=False)
+        except Exception as error:  # pickle's errors are open-ended
+            raise UserError(f"Cannot load {path}: {first_line(error)}") from error
+        modules = [part for leaf in tree_leaves(saved) if isinstance(leaf, nn.Module) for part in leaf.modules()]
+        for module in dict.fromkeys(reversed(modules)):  # the inner ones first
+            if isinstance(module, Method) and "_checks" in vars(module):
+                _upgrade_method(module)
+            elif isinstance(module, Adapted) and "last_images" in vars(module):
+                _upgrade_adapted(module)
+    return saved

@@ -1,0 +1,114 @@
+"""The two towers of CLIP and SigLIP, as transformers and OpenCLIP have them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL.Image import Resampling
+from torch import Tensor, nn
+
+from tta_plugins.data.images import TorchvisionFraming
+from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.models.huggingface import Preprocessing, load, preprocessing
+from tta_plugins.models.zero_shot import TextTower, Towers, open_clip_library
+from tta_plugins.utils.files import user_path
+
+
+class _HFImageTower(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.body, self.projection = model.vision_model, getattr(model, "visual_projection", nn.Identity())
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.projection(self.body(pixel_values=images).pooler_output)
+
+
+class _HFTextTower(TextTower):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.body, self.projection = model.text_model, getattr(model, "text_projection", nn.Identity())
+        self.tokenizer, self.length = tokenizer, model.config.text_config.max_position_embeddings
+        # SigLIP reads its last position, and was trained on padded text without a mask. CLIP stops at the end mark.
+        self.padding = "max_length" if model.config.model_type == "siglip" else "longest"
+
+    def tokens(self, texts: Sequence[str]) -> Tensor:
+        options = dict(padding=self.padding, max_length=self.length, truncation=True, return_tensors="pt")
+        return self.tokenizer([text.lower() for text in texts], **options)["input_ids"]
+
+    def token_embedding(self) -> nn.Module:
+        return self.body.embeddings.token_embedding
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.projection(self.body(input_ids=tokens).pooler_output)
+
+
+def is_vision_language(name: str) -> bool:
+    config = load("AutoConfig", name)
+    is_classifier = any("Classification" in kind for kind in config.architectures or ())
+    return config.model_type in ("clip", "siglip") and not is_classifier
+
+
+def hf_towers(name: str) -> Towers:
+    if not is_vision_language(name):
+        raise UserError(f"hf:{name} is neither a CLIP nor a SigLIP model.")
+    model, report = load("AutoModel", name, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):  # transformers leaves those at random
+        raise UserError(f"hf:{name} has no trained {missing[0]}. It must hold both of its towers.")
+    model, tokenizer = model.float(), load("AutoTokenizer", name)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes an empty one where files are missing
+        raise UserError(f"hf:{name} lacks its tokenizer's files. Save its processor beside it.")
+    bias = model.logit_bias.item() if hasattr(model, "logit_bias") else 0.0
+    scale, published = model.logit_scale.double().exp().item(), not user_path(name).is_dir()
+    return Towers(_HFImageTower(model), _HFTextTower(model, tokenizer), scale, bias, preprocessing(name), published)
+
+
+class _OpenClipTextTower(TextTower):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.model, self.tokenizer = model, tokenizer
+
+    def tokens(self, texts: Sequence[str]) -> Tensor:
+        return self.tokenizer(list(texts))
+
+    def token_embedding(self) -> nn.Module:
+        if (embedding := getattr(getattr(self.model, "text", self.model), "token_embedding", None)) is None:
+            raise UserError("Prompts cannot be tuned in this kind of text tower.")
+        return embedding
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.model.encode_text(tokens)
+
+
+def open_clip_name(text: str) -> str:
+    library, (typed, _, weights) = open_clip_library(), text.partition(":")
+    architecture = choose("OpenCLIP model", typed.replace("/", "-"), library.list_models())
+    tags = library.list_pretrained_tags_by_model(architecture)
+    if not weights:
+        raise UserError(f"Name the weights, as in open_clip:{architecture}:WEIGHTS: a file, or {', '.join(tags)}.")
+    return f"{architecture}:{weights if user_path(weights).is_file() else choose('weights file or tag', weights, tags)}"
+
+
+def open_clip_preprocessing(name: str) -> Preprocessing:
+    library, (architecture, _, weights) = open_clip_library(), name.partition(":")
+    stated = library.get_pretrained_cfg(architecture, weights)
+    side = library.get_model_config(architecture)["vision_cfg"].get("image_size", 224)
+    resample = Resampling[stated.get("interpolation", "bicubic").upper()]
+    mean, std = stated.get("mean", library.OPENAI_DATASET_MEAN), stated.get("std", library.OPENAI_DATASET_STD)
+    return Preprocessing(side, TorchvisionFraming(stated.get("resize_mode") == "squash", 1.0, resample), mean, std)
+
+
+def open_clip_towers(name: str) -> Towers:
+    library, (architecture, _, weights) = open_clip_library(), name.partition(":")
+    stated = library.get_pretrained_cfg(architecture, weights)
+    try:
+        # Under the plain name, OpenCLIP would run OpenAI's weights with another activation than they were trained with.
+        quick_gelu, place = stated.get("quick_gelu", False), weights if stated else str(user_path(weights))
+        model = library.create_model(architecture, place, force_quick_gelu=quick_gelu)
+        tokenizer = library.get_tokenizer(architecture)
+    except Exception as error:  # the hub client's errors share no base class
+        raise UserError(f"Cannot load open_clip:{name}: {first_line(error)}") from error
+    image_tower, model.visual = model.visual, None
+    bias = 0.0 if getattr(model, "logit_bias", None) is None else model.logit_bias.item()
+    scale = model.logit_scale.double().exp().item()
+    return Towers(
+        image_tower, _OpenClipTextTower(model, tokenizer), scale, bias, open_clip_preprocessing(name), bool(stated)
+    )

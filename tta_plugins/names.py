@@ -1,0 +1,54 @@
+"""The names of corruptions, settings and rules. It imports nothing heavy, so reports can use it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tta_plugins.errors import unknown
+
+# Tent's order, which the field follows. RobustBench lists them differently, and the order changes continual results.
+CORRUPTIONS = (
+    "gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur", "snow",
+    "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression",
+)  # fmt: skip
+EXTRA_CORRUPTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
+CLEAN = "clean"
+UNLABELLED, UNKNOWN = -1, -2  # the labels of an image without one, and of a class that the members lack
+SPLITS = ("tuning", "validation", "evaluation")
+GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
+RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members
+TUNING_RULES = ("error", "kappa", "spread")  # what `tune` can choose by
+HELD_OUT = "heldout"  # stands for a data set's extra corruptions
+
+SETTINGS = (
+    "continual", "reset_each_shift", "gradual", "mixed_domains", "correlated", "reset_each_shift_correlated",
+    "gradual_correlated", "mixed_domains_correlated", "offline",
+)  # fmt: skip
+
+
+def setting_name(text: str) -> str:
+    name = text.strip().lower().replace("episodic", "reset_each_shift").replace("continual_correlated", "correlated")
+    if name not in SETTINGS:
+        raise unknown("SETTING", text, (*SETTINGS, "episodic"))
+    return name
+
+
+def domain_title(name: str, severity: int) -> str:
+    """As in Tent's log. Clean images and a user's own domains have no severity, written 0."""
+    return f"{name}{severity or ''}"
+
+
+def is_eta(keys: Mapping[str, Any]) -> bool:
+    """`keys`, here and below, are a config's values by their dotted names."""
+    return keys["MODEL.ADAPTATION"] == "eata" and not keys["EATA.FISHER_ALPHA"]
+
+
+def run_name(keys: Mapping[str, Any]) -> str:
+    """A run's row in a table."""
+    if is_eta(keys):
+        return keys["DESC"] or ("rdumb" if keys["MODEL.RESET_AFTER_NUM_UPDATES"] else "eta")
+    return keys["DESC"] or keys["MODEL.ADAPTATION"]
+
+
+def revision_of_run(of_method: int, keys: Mapping[str, Any]) -> int:
+    """The views of `MODEL.ADD_VIEWS` have changed once, which counts as a revision of whatever has them."""
+    return of_method + bool(keys.get("MODEL.ADD_VIEWS"))

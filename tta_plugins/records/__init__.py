@@ -1,0 +1,1 @@
+"""What a finished run leaves. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Tables and plots, from records alone. Nothing here imports torch, so it runs without data or models."""

@@ -1,0 +1,95 @@
+"""What a command prints when it closes."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from tta_plugins.names import domain_title
+from tta_plugins.records.predictions import SCORES, mean_error
+from tta_plugins.records.record import Record, caveat, method_notes, revision_mark
+from tta_plugins.report.comparison import AVERAGED
+from tta_plugins.report.formats import Grid, printable
+
+HEADER = [*AVERAGED, "collapsed", "hurts"]
+NOTE = (
+    "In %: predictions changed from the source's, mean confidence, and the spread over the classes. Kappa is the "
+    "members' agreement beyond chance. The last two count domains. These are no errors: see docs/health.md."
+)
+
+
+def means(domains: Sequence[dict[str, Any]]) -> dict[str, float | None]:
+    """A record from before these were kept has none."""
+    return {name: mean_error([domain.get("health", {}).get(name) for domain in domains]) for name in AVERAGED}
+
+
+def _count(domains: Sequence[dict[str, Any]], sign: str, value: object) -> str:
+    judged = [domain["health"][sign] == value for domain in domains if sign in domain.get("health", {})]
+    return f"{sum(judged)} of {len(judged)}" if judged else "-"
+
+
+def cells(domains: Sequence[dict[str, Any]]) -> list[str]:
+    figures = [
+        "-" if value is None else f"{value:.{2 if name == 'kappa' else 1}f}" for name, value in means(domains).items()
+    ]
+    return [*figures, _count(domains, "collapsed", True), _count(domains, "verdict", "hurts")]
+
+
+def _figures(scores: list[str], domain: dict[str, Any]) -> list[float | None]:
+    offline = [domain["source_error"], domain["best_epoch"]["error"]] if "source_error" in domain else []
+    clean = [domain["clean_error"]] if "clean_error" in domain else []
+    return [domain["error"], *offline, *clean, *map(domain.get("scores", {}).get, scores), *domain["member_errors"]]
+
+
+def closing_table(record: Record) -> Grid:
+    domains, notes = record["domains"], [*method_notes(record), caveat(record)]
+    header = ["domain", f"error ({record['combine']})"]
+    if record["setting"] == "offline":
+        header += ["source", "best epoch"]
+        notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
+    if "clean_error" in domains[0]:
+        header.append("clean after")
+    scores = [name for name, score in SCORES.items() if score.always_shown and name in domains[0].get("scores", {})]
+    figures = partial(_figures, scores)
+    header += [SCORES[name].heading for name in scores]
+    header += [member["name"] for member in record["members"]]
+
+    def mean_row(title: str, chosen: list[dict[str, Any]]) -> tuple[str, list[float | None]]:
+        return title, [mean_error(column) for column in zip(*map(figures, chosen), strict=True)]
+
+    rows = [(domain_title(domain["name"], domain["severity"]), figures(domain)) for domain in domains]
+    rounds = record["stream"]["design"]["rounds"]
+    if rounds > 1:
+        rows = [mean_row(f"round {n}", [d for d in domains if d["round"] == n]) for n in range(1, rounds + 1)]
+    hardest = [domain for domain in domains if domain["severity"] == 5]
+    if 0 < len(hardest) < len(domains):
+        rows.append(mean_row("mean at 5", hardest))
+    rows.append(mean_row("mean", domains))
+    cells = [[title, *("-" if value is None else f"{value:.2f}" for value in values)] for title, values in rows]
+    name = record["name"] + revision_mark(record)
+    title = f"{name}, {record['setting']}: error in %; {record['seconds']:.1f} s of adaptation"
+    return Grid(title, header, cells, [note for note in notes if note])
+
+
+def health_table(record: Record) -> Grid:
+    """For the domains without labels."""
+    unlabelled = [domain for domain in record["domains"] if domain["error"] is None]
+    rows = [[domain_title(domain["name"], domain["severity"]), *cells([domain])] for domain in unlabelled]
+    return Grid(f"{record['name']}{revision_mark(record)}: label-free metrics", ["domain", *HEADER], rows, [NOTE])
+
+
+def closing_text(record: Record) -> str:
+    grids = [closing_table(record)] if record["mean_error"] is not None else []
+    if any(domain["error"] is None for domain in record["domains"]):
+        grids.append(health_table(record))
+    return "\n\n".join(grid.to_text() for grid in grids)
+
+
+def entry_lines(entries: Iterable[dict[str, Any]]) -> str:
+    """The entries of a submission's manifest."""
+    lines = []
+    for entry in entries:
+        verdict = "departs from" if entry["departures"] else "meets"
+        summary = f"{entry['mean_error']:.2f}% over {len(entry['seeds'])} seed(s); {verdict} the track {entry['track']}"
+        lines += [f"{entry['name']}: {summary}", *(f"  {line}" for line in entry["departures"])]
+        lines += [f"  {entry[name]}" for name in ("note", "tuning") if entry.get(name)]
+    return "\n".join(map(printable, lines))

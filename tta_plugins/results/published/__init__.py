@@ -1,1 +1,0 @@
-"""The literature's figures, and ours beside them."""

@@ -1,0 +1,187 @@
+"""The online loop, and scoring without learning. The offline protocol is made of the same two."""
+
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from tta_plugins.config.building import build
+from tta_plugins.core import checks
+from tta_plugins.core.adapter import Adapter
+from tta_plugins.core.features import CropMethod
+from tta_plugins.core.monitor import SOURCE_EVERY, Monitor
+from tta_plugins.core.norm import count_adapting
+from tta_plugins.core.state import optimizers_of
+from tta_plugins.data.batches import Batches, LabelledBatches, Samples
+from tta_plugins.models.anatomy import is_transformer
+from tta_plugins.models.member import Member
+from tta_plugins.names import domain_title
+from tta_plugins.records.predictions import Columns
+from tta_plugins.run import device
+from tta_plugins.run.checkpoint import Checkpoint
+from tta_plugins.run.inputs import Inputs
+from tta_plugins.run.scoring import Scorer
+from tta_plugins.utils import console
+
+
+def batches_missed(cost: float, speed: float) -> int:
+    """Those that arrive during a step which costs `cost` plain passes, if `speed` of them arrive per plain pass."""
+    return max(0, math.ceil(cost * speed - 1e-9) - 1)
+
+
+class PassCounter:
+    """Counts the images that go through the members and through any copies of them, and those with a gradient."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.forward = self.backward = 0
+
+        def count(member: object, inputs: object, logits: Tensor) -> None:  # a function, so that a copy shares it
+            self.forward += len(logits)
+            self.backward += len(logits) * logits.requires_grad
+
+        for member in members:
+            member.register_forward_hook(count)
+
+
+class OnlineLoop:
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.cfg = inputs, inputs.cfg
+        cfg = self.cfg
+        together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
+        self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
+        # A method that makes crops of its own gets each photograph alone and uncropped.
+        method, arguments = inputs.config.method, inputs.config.method_arguments()
+        self.takes_whole_images = issubclass(method, CropMethod) and arguments.get("views", 2) > 1
+        if self.takes_whole_images:
+            inputs.let_members_frame()
+        device.seed_all(cfg.RNG_SEED)
+        self.counter = PassCounter(inputs.members)  # before a method makes its copies
+        given = {"source": self._source_batches(together), "num_classes": inputs.classes}
+        self.adapter = Adapter(*build(inputs.config, inputs.members, given))
+        self.steps: Counter[int] = Counter()  # by optimizer, since the stage began
+        self.totals: Counter[str] = Counter()  # of what the method has logged since then
+        for optimizer in self._optimizers():
+            optimizer.register_step_post_hook(lambda stepped, *_: self.steps.update([id(stepped)]))
+        self.bar: tqdm | None = None
+
+    def _optimizers(self) -> list[torch.optim.Optimizer]:
+        held = [each for module in self.adapter.modules() for each in optimizers_of(module).values()]
+        return [each for each in held if isinstance(each, torch.optim.Optimizer)]
+
+    def unadapted(self, images: Tensor) -> Tensor:
+        with self.adapter.precision(images) if self.cfg.SETTING != "offline" else nullcontext():
+            return self.adapter.unadapted(images)
+
+    def batches(self, samples: Samples, size: int) -> Batches:
+        return self.inputs.whole_images(samples) if self.takes_whole_images else self.inputs.batches(samples, size)
+
+    def _source_batches(self, size: int) -> Iterable[Any]:
+        if not self.inputs.source:
+            return ()
+        batches = self.inputs.batches(self.inputs.source, size)
+        return LabelledBatches(batches) if self.inputs.config.method.needs_source_labels else batches
+
+    @property
+    def combine(self) -> str:
+        return self.cfg.MODEL.COMBINE
+
+    @property
+    def member_names(self) -> list[str]:
+        return [member.name for member in self.inputs.members]
+
+    def describe_members(self) -> list[str]:
+        counts = [(member.name, *count_adapting(member)) for member in self.inputs.members]
+        lines = [f"{name}: {adapting} of {layers} norm layers adapt." for name, adapting, layers in counts]
+        if (rate := self.cfg.OPTIM.VIT_LR) and (named := [m.name for m in self.inputs.members if is_transformer(m)]):
+            lines.append(f"Transformers learn at OPTIM.VIT_LR {rate:g}, not at OPTIM.LR: {', '.join(named)}.")
+        return lines
+
+    def show_progress(self, total: int, done: int) -> tqdm:
+        self.bar = console.progress(total, initial=done, unit="image", smoothing=0)
+        return self.bar
+
+    def new_monitor(self, samples: Samples, source_every: int = SOURCE_EVERY) -> Monitor:
+        return Monitor(len(samples), self.adapter.method, source_every)
+
+    def _watch(self, monitor: Monitor | None, images: Tensor, logits: Tensor) -> None:
+        if monitor:
+            monitor.add(images, logits)
+            monitor.compare_with(self.unadapted, least=max(self.evaluation_batch, 2))
+
+    def add_health(self, domains: list[dict[str, Any]], monitor: Monitor, samples: Samples) -> None:
+        """`domains` are the stage's entries in the record."""
+        monitor.compare_with(self.unadapted)
+        for number, domain in enumerate(domains):
+            domain["health"] = monitor.metrics(samples.domains == number)
+            for kind, message in monitor.troubles(samples.domains == number).items():
+                if kind == "collapsed" or domain["error"] is None:  # labels tell the rest better
+                    warnings.warn(f"{domain_title(domain['name'], domain['severity'])}: {message}", stacklevel=1)
+
+    def take_activity(self, images: int) -> dict[str, float]:
+        """What the method has done since this was last asked, as a domain's entry in the record has it."""
+        found: dict[str, float] = {"steps": max(self.steps.values(), default=0)} if self._optimizers() else {}
+        if "rollback" in self.totals:
+            answered = 100 * self.totals["answered_by_adapted"] / images
+            found |= {"rollbacks": round(self.totals["rollback"]), "answered_by_adapted": answered}
+        self.steps.clear()
+        self.totals.clear()
+        return found
+
+    def _cost(self, images: Tensor, seconds: float, passes: int) -> float:
+        """Of a step, in plain passes of the unadapted members."""
+        if self.cfg.TEST.STREAM_COST == "passes":
+            return passes / (len(images) * len(self.inputs.members))
+        start = time.perf_counter()
+        self.unadapted(images)
+        return seconds / (time.perf_counter() - start)
+
+    def _answer(self, images: Tensor, checkpoint: Checkpoint) -> Tensor:
+        checks.require_fit(self.adapter.method, images)  # so that its trial of a new shape is not counted
+        self.counter.forward = self.counter.backward = 0
+        start = time.perf_counter()
+        # Both check their logits, so the device has finished when they return.
+        logits = self.adapter.logits(images, plain=True) if checkpoint.busy_for else self.adapter.step(images)
+        seconds, forwarded, backpropagated = time.perf_counter() - start, self.counter.forward, self.counter.backward
+        if "rollback" in (logged := self.adapter.method._logged):
+            total, count = logged.pop("answered_by_adapted")
+            self.totals.update(rollback=logged.pop("rollback")[0], answered_by_adapted=len(images) * total / count)
+        checkpoint.seconds += seconds
+        checkpoint.forwarded += forwarded
+        checkpoint.backpropagated += backpropagated
+        checkpoint.streamed += len(images)
+        if checkpoint.busy_for:
+            checkpoint.busy_for -= 1
+        elif speed := self.cfg.TEST.STREAM_SPEED:
+            checkpoint.busy_for = batches_missed(self._cost(images, seconds, forwarded + backpropagated), speed)
+        return logits
+
+    def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Columns:
+        """The one online loop. The method gets the images; the labels go to the scorer."""
+        scorer, skipped = Scorer(samples.labels, self.combine), []
+        for images in self.batches(samples, self.cfg.TEST.BATCH_SIZE):
+            skipped += [checkpoint.busy_for > 0] * len(images)
+            logits = self._answer(images, checkpoint)
+            scorer.add(logits)
+            self._watch(monitor, images, logits)
+            if self.bar is not None:
+                self.bar.set_description_str(f"{title} {scorer.running_error()}", refresh=False)
+                self.bar.update(len(images))
+        checkpoint.peak_memory_mb = max(checkpoint.peak_memory_mb, device.peak_memory_mb(self.inputs.device))
+        return scorer.columns() | ({"skipped": np.array(skipped)} if self.cfg.TEST.STREAM_SPEED else {})
+
+    def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
+        """Score without learning: the members as they are now, or as they were at the start."""
+        scorer = Scorer(samples.labels, self.combine)
+        for images in self.batches(samples, self.evaluation_batch):
+            logits = self.unadapted(images) if source else self.adapter.logits(images)
+            scorer.add(logits)
+            self._watch(monitor, images, logits)
+        return scorer

@@ -1,0 +1,126 @@
+"""A published setting as a sweep: the methods that learn nothing first, then the rest, and the verdicts after each."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tta_plugins.config.files import PACKAGED_CONFIGS, Layer
+from tta_plugins.data.registry import facts_of
+from tta_plugins.errors import UserError, choose
+from tta_plugins.names import run_name
+from tta_plugins.records.record import Record, revision_label
+from tta_plugins.report import published
+from tta_plugins.report.comparison import Row
+from tta_plugins.report.formats import Grid
+from tta_plugins.report.published import Setting, citations, literature
+from tta_plugins.run.plan import hyperparameters
+from tta_plugins.sweep import launch
+from tta_plugins.sweep.grid import Job, plan_sweep
+
+# They change no answer, or else the record tells better than the config whether they are the published ones.
+_FREE_KEYS = (
+    *(
+        "DATA_DIR",
+        "CKPT_DIR",
+        "SAVE_DIR",
+        "DEVICE",
+        "DETERMINISM",
+        "RNG_SEED",
+        "DESC",
+        "SPEED.",
+        "CUDNN.",
+        "CORRUPTION.",
+    ),
+    *("TEST.NUM_WORKERS", "TEST.CLEAN_AFTER", "TEST.SHUFFLE", "TEST.BATCH_SIZE", "SETTING", "MODEL.SAVE_ADAPTED"),
+    *("MODEL.MEMBERS", "MODEL.ARCH", "MODEL.WEIGHTS", "MODEL.CKPT_PATH"),
+)
+
+
+@dataclass
+class Reproduction:
+    name: str
+    setting: Setting
+    jobs: list[Job]
+    changed_keys: dict[str, list[str]]  # by method
+    methods: dict[int, str]  # the name of each row, by the place of its config in the sweep
+
+    def method_of(self, job: Job) -> str:
+        return self.methods[job.place[0]]
+
+    @property
+    def first_jobs(self) -> list[Job]:
+        """One seed of each method that learns nothing."""
+        return [next(job for job in self.jobs if self.method_of(job) == method) for method in self.setting.first]
+
+
+def _changed_keys(job: Job, standard: Job) -> list[str]:
+    given, wanted = job.config.values, standard.config.values
+    unread = () if "SOURCE.NUM_SAMPLES" in hyperparameters(job.config) else ("CLEAN_DIR", "SOURCE.")
+    changed = [key for key in given if given[key] != wanted.get(key) and not key.startswith((*_FREE_KEYS, *unread))]
+    return [f"{key}: {given[key]!r}, not {wanted.get(key)!r}" for key in changed]
+
+
+def plan(typed: str, overrides: Layer, methods: list[str]) -> Reproduction:
+    name = choose("published setting", typed, literature().settings)
+    if "MODEL.ADAPTATION" in overrides:
+        raise UserError("Choose methods with --methods, not MODEL.ADAPTATION.")
+    file = str(PACKAGED_CONFIGS / f"sweeps/reproduce_{name}.yaml")
+    setting, standard = literature().settings[name], {job.place[0]: job for job in plan_sweep(file, {})[0]}
+    rows = {place: run_name(job.config.values) for place, job in standard.items()}
+    wanted = {*setting.first, *(choose("method", method, rows.values()) for method in methods or rows.values())}
+    jobs, failures = plan_sweep(file, overrides)
+    files = {standard[place].config.values["MODEL.ADAPTATION"] for place, row in rows.items() if row in wanted}
+    launch.raise_failures({title: why for title, why in failures.items() if Path(title.split()[0]).stem in files})
+    jobs = [job for job in jobs if rows[job.place[0]] in wanted]
+    changed = {rows[job.place[0]]: _changed_keys(job, standard[job.place[0]]) for job in jobs}
+    return Reproduction(name, setting, jobs, changed, rows)
+
+
+def describe(planned: Reproduction) -> None:
+    """For a dry run."""
+    launch.list_jobs(planned.jobs)
+    figures = {method: figure for method, figure in planned.setting.rows.items() if method in planned.changed_keys}
+    rows = [[method, f"{f.mean:.1f}", f"{f.tolerance:g}", ", ".join(f.sources)] for method, f in figures.items()]
+    notes = [f"{source}: {text}" for source, text in citations(list(figures.values())).items()]
+    print(f"\n{Grid('Published error in %', ['method', 'mean', 'tolerance', 'from'], rows, notes).to_text()}")
+    print("\nDownloads, unless they are there already:")
+    print(
+        *(f"  {line}" for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads())), sep="\n"
+    )
+
+
+def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> published.Judged:
+    rows: dict[str, Row] = {}
+    methods = {str(job.folder): planned.method_of(job) for job in jobs}
+    for run in launch.finished_runs(jobs, failures):
+        method = methods[run.origin]
+        rows.setdefault(method, Row([], run.record["combine"])).runs.append(run)
+    revisions = {planned.method_of(job): job.config.revision for job in jobs}
+    changed = {
+        method: planned.changed_keys[method] + [doubt for r in row.records for doubt in _outdated(r, revisions[method])]
+        for method, row in rows.items()
+    }
+    judged = published.judge(planned.name, planned.setting, rows, changed)
+    print(f"\n{judged.grid.to_text()}\n", flush=True)
+    return judged
+
+
+def _outdated(record: Record, revision: int) -> list[str]:
+    is_current = record["revision"] == revision and not record["earlier_revisions"]
+    return [] if is_current else [f"a run of {revision_label(record)}, not of {revision}"]
+
+
+def run(planned: Reproduction, run_all: launch.RunAll, force: bool) -> None:
+    if force:
+        launch.set_aside(planned.jobs)
+    jobs, failures = launch.complete(planned.first_jobs, run_all, force=False)
+    launch.raise_failures(failures)  # the others would fail for the same reason
+    judged = _judged(planned, jobs, failures)
+    if len(planned.jobs) > len(jobs):
+        jobs, failures = launch.complete(planned.jobs, run_all, force=False)
+        judged = _judged(planned, jobs, failures)
+    launch.raise_failures(failures)
+    failed = [
+        name for name, verdict in judged.verdicts.items() if verdict in (published.DIFFERS, published.NOT_COMPARABLE)
+    ]
+    if failed:
+        raise UserError(f"Not reproduced: {', '.join(failed)}.")

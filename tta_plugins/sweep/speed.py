@@ -1,0 +1,140 @@
+"""Images per second and peak memory. Each measurement has a process of its own, as the allocator's settings stick."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from yacs.config import CfgNode
+
+from tta_plugins.config.files import Layer, nest
+from tta_plugins.config.loading import load_config
+from tta_plugins.config.registry import PEERS_NAMES
+from tta_plugins.data.batches import Samples
+from tta_plugins.errors import UserError
+from tta_plugins.report.formats import Grid
+from tta_plugins.run import device
+from tta_plugins.run.checkpoint import Checkpoint
+from tta_plugins.run.inputs import Inputs
+from tta_plugins.run.loop import OnlineLoop
+from tta_plugins.sweep import marsden
+from tta_plugins.utils.console import logged_warnings
+from tta_plugins.utils.files import fresh_processes
+
+_WITHOUT_OUR_SWITCHES = {
+    "SPEED.CHANNELS_LAST": "never",
+    "SPEED.KEEP_MEMORY": False,
+    "MIXED_PRECISION": False,
+}
+
+
+class Measurement(NamedTuple):
+    images_per_second: float  # of the method alone
+    peak_memory_mb: float
+    outside: float | None  # the share of the time spent loading and scoring
+    device: str
+
+
+def _warm_up_and_timed(inputs: Inputs, steps: int) -> tuple[Samples, Samples]:
+    """From the first domain, which repeats if it is too short."""
+    samples, size = inputs.samples(inputs.stages[0].domains), inputs.cfg.TEST.BATCH_SIZE
+    positions = np.arange((steps + 1) * size) % len(samples)
+    return samples.take(positions[:size]), samples.take(positions[size:])
+
+
+def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
+    with device.explaining_memory_errors():
+        inputs = Inputs(load_config(path, *layers))
+        loop = OnlineLoop(inputs)
+        warm_up, timed = _warm_up_and_timed(inputs, steps)
+        loop.adapt(warm_up, Checkpoint(Path()), "")
+        checkpoint, start = Checkpoint(Path()), time.perf_counter()
+        loop.adapt(timed, checkpoint, "")
+        outside = 1 - checkpoint.seconds / (time.perf_counter() - start)
+    return Measurement(
+        len(timed) / checkpoint.seconds, checkpoint.peak_memory_mb, outside, device.describe(inputs.device)
+    )
+
+
+def measure_marsden(checkout: Path, path: Path, layers: list[Layer], steps: int) -> Measurement | None:
+    """The framework's own class on each of the same members and batches; None if it has no such method."""
+    config = load_config(path, *layers, _WITHOUT_OUR_SWITCHES)
+    inputs, values, size = Inputs(config), marsden.host_values(config), config.cfg.TEST.BATCH_SIZE
+    warm_up, timed = (
+        [x.contiguous() for x in inputs.batches(part, size)] for part in _warm_up_and_timed(inputs, steps)
+    )
+    source = [(images.contiguous(),) for images in inputs.batches(inputs.source, size)] if inputs.source else []
+    conf = marsden.enter(checkout)
+    registry = import_module("utils.registry").ADAPTATION_REGISTRY
+    name = {ours: theirs for theirs, ours in PEERS_NAMES.items()}.get(
+        config.cfg.MODEL.ADAPTATION, config.cfg.MODEL.ADAPTATION
+    )
+    if name not in registry.registered_names():
+        return None
+    conf.cfg.merge_from_other_cfg(CfgNode(marsden.known_to(conf.cfg, nest(values))))
+    # Its EATA cannot call its own loader of source images, so it gets ours.
+    vars(import_module("methods.eata"))["get_source_loader"] = lambda **wishes: (None, source)
+    methods: list[Any] = []
+
+    def seconds(batches: list[torch.Tensor]) -> float:
+        start = time.perf_counter()
+        with torch.no_grad():
+            for images in batches:
+                for method in methods:
+                    method(images).cpu()
+        return time.perf_counter() - start
+
+    try:
+        for member in inputs.members:
+            vars(member)["model_preprocess"] = None
+            methods.append(registry.get(name)(cfg=conf.cfg, model=member, num_classes=inputs.classes))
+        seconds(warm_up)
+    except (TypeError, RuntimeError) as error:
+        raise UserError(f"The framework's own {name} fails: {error}") from error
+    rate = steps * size / seconds(timed)
+    return Measurement(rate, device.peak_memory_mb(inputs.device), None, device.describe(inputs.device))
+
+
+def _without_deprecations(function: Callable[..., Any], *arguments: Any) -> Any:
+    with logged_warnings():
+        return function(*arguments)
+
+
+def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, fresh_processes()) as pool:
+        try:
+            return pool.submit(_without_deprecations, function, *arguments).result()
+        except BrokenProcessPool as error:
+            raise UserError("A measurement was killed, perhaps for lack of memory. Lower --batch-sizes.") from error
+
+
+def speed_table(
+    cases: Sequence[tuple[Path, list[Layer]]], precisions: Sequence[str], steps: int, checkout: Path | None
+) -> Grid:
+    """Each case is a config and its overrides."""
+    sizes = [load_config(path, *layers).cfg.TEST.BATCH_SIZE for path, layers in cases]
+    references = ["first", "Marsden"] if checkout else ["first"]
+    header = ["method", "batch", "loop", "images/s", *(f"x {name}" for name in references), "memory (MB)", "outside"]
+    notes = ["`x first` compares with the first row.", "`outside` is the share of the time spent loading and scoring."]
+    grid, first = Grid("", header, [], notes), None
+    for (path, layers), size in zip(cases, sizes, strict=True):
+        print(f"Measuring {path.stem} at batch {size}", file=sys.stderr, flush=True)
+        theirs = _alone(measure_marsden, checkout, path, layers, steps) if checkout else None
+        loops = {"Marsden": theirs} if theirs else {}
+        for precision in precisions:
+            chosen = [*layers, {"MIXED_PRECISION": precision == "bfloat16"}]
+            loops[precision] = _alone(measure, path, chosen, steps)
+        first = first or next(iter(loops.values()))
+        beside = [first, theirs] if checkout else [first]
+        for loop, (rate, memory, outside, where) in loops.items():
+            ratios = [f"{rate / other.images_per_second:.2f}" if other else "-" for other in beside]
+            figures = [f"{rate:.1f}", *ratios, f"{memory:.0f}", "-" if outside is None else f"{outside:.1%}"]
+            grid.rows.append([path.stem, str(size), loop, *figures])
+            grid.title = f"{steps} batches after one to warm up, on {where}"
+    return grid

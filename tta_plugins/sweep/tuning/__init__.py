@@ -1,1 +1,0 @@
-"""Choosing hyperparameters on data apart from the test stream."""

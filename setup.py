@@ -14,7 +14,7 @@ ROBUSTBENCH = ["robustbench==1.1.1", "huggingface_hub<2"]
 SLURM, CORRUPT = ["submitit>=1.5"], ["imagecorruptions-imaug>=1.1.5"]
 # SigLIP's tokenizer needs sentencepiece and protobuf. OpenCLIP 3 needs a newer timm than RobustBench allows.
 HF = ["transformers>=4.46", "sentencepiece", "protobuf", "open_clip_torch>=2.29,<3"]
-TESTING = ["hypothesis", "pytest", "pytest-xdist", "setuptools>=70.1"]
+TESTING = ["hypothesis", "pytest", "pytest-xdist", "setuptools>=70.1", "tensorboard"]
 LINTING = ["import-linter", "mypy", "ruff", "types-PyYAML", "types-requests"]
 
 setup(
@@ -33,6 +33,7 @@ setup(
         "hf": HF,
         "clip": HF,
         "corrupt": CORRUPT,
+        "tensorboard": ["tensorboard"],
         "marsden": ["einops", "iopath", "open_clip_torch<3", "webdataset"],
         "dev": [*TESTING, *LINTING, *SLURM, *HF, *CORRUPT],
     },

@@ -11,20 +11,9 @@ from tta_plugins import CLESPPlus, Optim
 from tta_plugins.core import losses
 from tta_plugins.core.method import Method
 from tta_plugins.methods import views
-from tta_plugins.methods.clesp_plus import BlendedStatistics, is_ordered, judge_classes
-from tta_plugins.methods.views import (
-    CANDIDATES,
-    DESPECKLED,
-    RESTORED,
-    SOURCE,
-    TAPERED,
-    Memory,
-    mirror_misleads,
-    notice_misleading_mirror,
-    score,
-    weighed,
-    with_natural_spectrum,
-)
+from tta_plugins.methods.clesp_plus import BlendedStatistics
+from tta_plugins.methods.stream_tests import CANDIDATES, SOURCE
+from tta_plugins.methods.views import DESPECKLED, RESTORED, Memory, score
 
 EVEN = torch.arange(200) % 10
 

@@ -20,7 +20,6 @@ from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.images import FileImages, fit_photo
 from tta_plugins.leaderboard.verify import check_run
 from tta_plugins.records import record, tuning
-from tta_plugins.records.health import warn_of_permuted_labels
 from tta_plugins.sweep import workers
 from tta_plugins.sweep.grid import Job
 

@@ -50,6 +50,19 @@ def _run(parser: ArgumentParser) -> None:
     _dry_run_and_force(parser)
 
 
+def _predict(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("images", help="a folder of images, at any depth")
+    add("--model", required=True, metavar="MEMBER", help="such as timm:resnet50.a1_in1k, or python:MODULE:FACTORY")
+    add("--out", required=True, metavar="FILE.csv", help="gets one line per image")
+    add("--checkpoint", metavar="FILE", help="your own weights for that model")
+    add("--classes", metavar="A,B", help="the names of its classes in its order, or a file of them")
+    add("--mean", metavar="R,G,B", help="with --std, the normalisation that it was trained with, if not the model's")
+    add("--std", metavar="R,G,B")
+    add("--export", metavar="FILE.pt", help="also save an ordinary module that keeps the adaptation")
+    _overrides(parser)
+
+
 def _sweep(parser: ArgumentParser) -> None:
     parser.add_argument("file", help="a file with CFGS and GRID, such as cfgs/sweeps/demo.yaml")
     _many_runs(parser)
@@ -75,7 +88,11 @@ def _report(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("dir", help="a folder of runs and submissions")
     add("--out", help="where to write")
-    add("--baseline", metavar="NAME", help="the row to test the others against (default: source)")
+    add(
+        "--baseline",
+        metavar="NAME",
+        help="the row to test the others against (default: source), and to mark differences from",
+    )
     add("--combine", choices=RULES, type=str.lower, help="show every row under this rule, not its own")
     add("--rows", default="", metavar="A,B", help="show only these methods, in this order")
     add("--columns", default="", metavar="A,B", help="such as mean,ece,passes,time (default: corruptions,mean)")
@@ -138,6 +155,7 @@ def _corrupt(parser: ArgumentParser) -> None:
 
 # By name: what declares a command's flags, and what does its work. The docstring of that is its help.
 _COMMANDS = {
+    "predict": (_predict, commands.predict),
     "sweep": (_sweep, commands.sweep),
     "reproduce": (_reproduce, commands.reproduce),
     "tune": (_tune, commands.tune),

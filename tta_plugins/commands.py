@@ -49,6 +49,24 @@ def run(arguments: Namespace) -> None:
         runner.run_and_print(_config(arguments), arguments.force)
 
 
+def predict(arguments: Namespace) -> None:
+    """Classify a folder of images with your model, adapted by the default method."""
+    from tta_plugins.config.loading import load_config
+    from tta_plugins.run.predict import predict
+
+    out, export = user_path(arguments.out), arguments.export and user_path(arguments.export)
+    if out.suffix.lower() != ".csv" or (export and export.exists()):
+        raise UserError("--out must name a .csv file, and --export a file that does not exist yet.")
+    member = {"ARCH": arguments.model, "CHECKPOINT": arguments.checkpoint, "MEAN": arguments.mean, "STD": arguments.std}
+    keys = {
+        "CORRUPTION.DATASET": "any_folder",
+        "DATA_DIR": arguments.images,
+        "CORRUPTION.CLASSES": arguments.classes or "",
+    }
+    keys["MODEL.MEMBERS"] = [{name: value for name, value in member.items() if value}]
+    predict(load_config("cfgs/folder/clesp_plus.yaml", keys, read_overrides(arguments.overrides)), out, export)
+
+
 def sweep(arguments: Namespace) -> None:
     """Run configs over a grid of keys, here or on SLURM."""
     from tta_plugins.sweep import grid, launch
@@ -225,7 +243,8 @@ def _chosen(what: str, words: list[str], known: list[str]) -> list[str]:
 def corrupt(arguments: Namespace) -> None:
     """Write the standard corruptions of your own clean images, as a folder data set."""
     from tta_plugins.data.corrupt import LEAST_SIDE, Recipe, domains_of, write_corruptions
-    from tta_plugins.data.images import describe_passed_over, list_domain, subfolders
+    from tta_plugins.data.images import describe_passed_over, list_domain, list_unlabelled, subfolders
+    from tta_plugins.data.segmentation import masks_of
 
     standard = [*names.CORRUPTIONS, *names.EXTRA_CORRUPTIONS]
     corruptions = _chosen("corruption", arguments.corruptions or standard, [*standard, names.CLEAN])
@@ -239,9 +258,17 @@ def corrupt(arguments: Namespace) -> None:
     if find_spec("imagecorruptions") is None:
         raise UserError('corrupt needs imagecorruptions-imaug: install our extra, pip install ".[corrupt]".')
     source, out = user_path(arguments.images), user_path(arguments.out)
-    found = list_domain(source, dict.fromkeys(subfolders(source), 0))
+    found, masks = list_domain(source, dict.fromkeys(subfolders(source), 0)), {}
+    if subfolders(source) == ["images", "masks"]:
+        names_in = list_unlabelled(source / "images", any_depth=True).names
+        found = found._replace(names=[f"images/{name}" for name in names_in])
+        masks, arguments.size = dict(zip(found.names, masks_of(source, names_in), strict=True)), 0
+        if arguments.crop or arguments.crops or "elastic_transform" in (corruptions if arguments.corruptions else ()):
+            raise UserError("--crop, --crops and elastic_transform would move the pixels away from their masks.")
+        corruptions = [name for name in corruptions if name != "elastic_transform"]
     print(f"{len(found.names)} images in {source}. {describe_passed_over(found.passed_over)}", flush=True)
     domains, severity = domains_of(corruptions, severities), severities[0] if len(severities) == 1 else 0
     recipe = Recipe(arguments.seed, arguments.size, arguments.crop, severity, arguments.crops, arguments.jpeg)
-    written = write_corruptions(source, found.names, out, domains, recipe, arguments.jobs or usable_cpus())
-    print(f"Wrote {written} file(s). {out} holds {len(domains)} domain(s), for the configs in cfgs/folder.")
+    written = write_corruptions(source, found.names, out, domains, recipe, arguments.jobs or usable_cpus(), masks)
+    configs = "cfgs/segmentation_folder" if masks else "cfgs/folder"
+    print(f"Wrote {written} file(s). {out} holds {len(domains)} domain(s), for the configs in {configs}.")

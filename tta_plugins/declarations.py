@@ -58,6 +58,7 @@ BATCH_ALPHA = option("BN.ALPHA", 0.1, low=0, high=1)
 ENTROPY_MARGIN = option("EATA.MARGIN_E0", 0.4, above=0)
 TEACHER_MOMENTUM = option("M_TEACHER.MOMENTUM", 0.999, low=0, high=1)
 FREEZE_TOP_LAYERS = option("SAR.FREEZE_TOP_LAYERS", True)
+MIRROR = option("CLESP_PLUS.FLIP", False)  # of ours, and of the control that has its views
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def register(name: str, title: str, **facts: Any) -> Callable[[Class], Class]:
     """Declare a method. `facts` are the other fields of `Declaration`, written as literals."""
 
     def declare(method: Any) -> Any:
-        method.declared = Declaration(name, title, **facts)
+        inherited = {"defaults": method.declared.defaults, "vit_lr": method.declared.vit_lr}
+        method.declared = Declaration(name, title, **inherited | facts)
         method.revision = method.declared.revision
         return method
 

@@ -12,6 +12,10 @@ class NonFiniteError(UserError):
     """A loss or a prediction became NaN or infinite, so no result can be trusted."""
 
 
+class StaleError(UserError):
+    """A run's folder holds work on other weights, images or code than its config now gives."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     """An error for a name that does not exist, with the nearest one that does."""
     by_lower_case = {item.lower(): item for item in known}

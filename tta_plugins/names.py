@@ -1,5 +1,6 @@
 """The names of corruptions, settings and rules. It imports nothing heavy, so reports can use it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ CORRUPTIONS = (
 EXTRA_CORRUPTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
 CLEAN = "clean"
 UNLABELLED, UNKNOWN = -1, -2  # the labels of an image without one, and of a class that the members lack
+IGNORED = 255  # in a mask, a pixel that does not count
 SPLITS = ("tuning", "validation", "evaluation")
 GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
 RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members
@@ -50,5 +52,15 @@ def run_name(keys: Mapping[str, Any]) -> str:
 
 
 def revision_of_run(of_method: int, keys: Mapping[str, Any]) -> int:
-    """The views of `MODEL.ADD_VIEWS` have changed once, which counts as a revision of whatever has them."""
-    return of_method + bool(keys.get("MODEL.ADD_VIEWS"))
+    """The views of `MODEL.ADD_VIEWS` have changed twice, which counts as revisions of whatever has them."""
+    return of_method + 2 * bool(keys.get("MODEL.ADD_VIEWS"))
+
+
+def name_key(name: str) -> str:
+    """Under which the spellings of a class's name are one."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def plain_name(name: str) -> str:
+    """A method of the user's own goes by its class."""
+    return name.rpartition(":")[2] if name.startswith("python:") else name

@@ -12,3 +12,5 @@ CORRUPTION:
   SEVERITY: [5]
 TEST:
   BATCH_SIZE: 200
+CLESP_PLUS:
+  FLIP: True  # a mirror changes none of these classes

@@ -10,3 +10,5 @@ CORRUPTION:
   SEVERITY: [5]
 TEST:
   BATCH_SIZE: 100
+CLESP_PLUS:
+  FLIP: True  # these members were trained on mirror images too

@@ -16,3 +16,5 @@ TEST:
 OPTIM:
   METHOD: SGD
   LR: 2.5e-4
+CLESP_PLUS:
+  FLIP: True  # a mirror changes none of these classes

@@ -1,6 +1,7 @@
 """From a config and its members to a method that is ready to run. Runs and `adapt` both come through here."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tta_plugins.config.keys import OPTIM_FIELDS, method_keys
@@ -19,7 +20,7 @@ def build(
     keys, unadapted = config.values, Unadapted(members)
     optim = Optim(**{field: keys[key] for key, field in OPTIM_FIELDS.items()}, vit_lr=keys["OPTIM.VIT_LR"])
     offered = {"optim": optim, "chunk_size": keys["SPEED.CHUNK_SIZE"]} | given
-    wrap = PerMemberWithViews if keys["MODEL.ADD_VIEWS"] else PerMember
+    wrap = partial(PerMemberWithViews, flip=keys["CLESP_PLUS.FLIP"]) if keys["MODEL.ADD_VIEWS"] else PerMember
     method = as_ensemble(config.method, members, config.method_arguments(), offered, wrap).to(members[0].mean.device)
     method.combine = keys["MODEL.COMBINE"]
     if isinstance(own := getattr(method, "unadapted", None), Unadapted):  # one copy serves the method and `health`

@@ -171,12 +171,12 @@ def _is_config(path: Path) -> bool:
 def _parts(path: Path) -> list[Path]:
     """`<data set>/<method>.yaml` need not be a file: it stands for `<data set>/base.yaml` and `methods/<method>.yaml`.
 
-    If that base inherits from another data set's, the other's file for the method is used, where it has one.
+    If that base inherits from other data sets', the nearest of their files for the method is used, if there is one.
     """
     base, tree = path.parent / _BASE, path.parent.resolve().parent
     if not base.is_file() or tree.name != "cfgs":
         return []
-    others = [place for name in _take_bases(_layer(base)) for place in _places(name, path.parent)]
+    others = [Path(origin) for origin, _ in reversed(read_layers(base)[:-1])]
     inherited = [other.with_name(path.name) for other in others if other.name == _BASE]
     # Another data set lends its hyperparameters, but not a stream of its own.
     found = [file for file in inherited if file.is_file() and not any("CORRUPTION." in key for key in _layer(file))]

@@ -28,6 +28,8 @@ def _key(name: str, default: Any, item: type | None = None, **limits: Any) -> tu
 CORE = dict(
     [
         _key("DESC", ""),
+        _key("DESC_LATEX", ""),
+        _key("LOGGER", "none", choices=("none", "tensorboard")),
         _key("SETTING", "continual"),
         _key("PEER", "none", choices=("none", "tent", "cotta", "marsden")),
         _key("RNG_SEED", 1, low=0, high=2**32 - 1),
@@ -292,7 +294,12 @@ def coerce(name: str, value: Any, key: Key) -> Any:
             raise UserError(f"{name} is empty.")
         return items
     scalar = _scalar(name, value, type(key.default))
-    if isinstance(scalar, str) and scalar.lower() in _NOTHING and name != "DESC" and not key.option.choices:
+    if (
+        isinstance(scalar, str)
+        and scalar.lower() in _NOTHING
+        and not name.startswith("DESC")
+        and not key.option.choices
+    ):
         if key.default:
             raise UserError(f"{name} has no value.")
         return ""

@@ -12,19 +12,21 @@ import yaml
 
 from tta_plugins import names
 from tta_plugins.config import keys, registry
-from tta_plugins.config.files import Layer, find_config, nest, read_layers
+from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, nest, read_layers
 from tta_plugins.config.keys import class_names, coerce
+from tta_plugins.core.checks import require_segments
 from tta_plugins.core.ensemble import EnsembleMethod, require_members
 from tta_plugins.core.method import Method
 from tta_plugins.data.dataset import Dataset
-from tta_plugins.data.folder import Folder
 from tta_plugins.data.registry import dataset_class, dataset_name
-from tta_plugins.declarations import Option, options_of, titles
+from tta_plugins.declarations import MIRROR, Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, unknown
 from tta_plugins.migrate.records import REMOVED_KEYS
-from tta_plugins.names import revision_of_run, run_name
+from tta_plugins.models.zero_shot import ONE
+from tta_plugins.names import plain_name, revision_of_run, run_name
 from tta_plugins.records import tuning
 
+OVERRIDE = "override"
 _ALWAYS_OWN = ("OPTIM.METHOD", "OPTIM.LR")
 
 
@@ -41,8 +43,8 @@ def _check_stream(values: dict[str, Any]) -> None:
         )
     if values["SOURCE.DOMAIN"] and not facts.other_domains:
         raise UserError(f"{facts.title} has no SOURCE.DOMAIN to choose.")
-    if not issubclass(facts, Folder) and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
-        raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for CORRUPTION.DATASET folder only.")
+    if not facts.is_users and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
+        raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for a folder of your own images only.")
     if "gradual" in setting and not facts.severities:
         raise UserError(f"SETTING gradual needs severities, and CORRUPTION.DATASET {facts.name} has none.")
     if "mixed" in setting and len(set(values["CORRUPTION.TYPE"])) < len(values["CORRUPTION.TYPE"]):
@@ -80,8 +82,20 @@ def check_together(values: dict[str, Any]) -> None:
         raise UserError("CORRUPTION.SUBSET balanced would leave the unknown images out.")
     if values["SETTING"] == "offline" and (is_open or values["TEST.STREAM_SPEED"]):
         raise UserError("SETTING offline takes neither TEST.STREAM_SPEED nor OPEN_SET.")
+    if dataset_class(values["CORRUPTION.DATASET"]).segments:
+        by_label = values["SETTING"] == "offline" or "correlated" in values["SETTING"] or is_open
+        if by_label or values["TEST.CLEAN_AFTER"] or values["CORRUPTION.SUBSET"] == "balanced":
+            raise UserError(
+                "Segmentation has no offline, correlated, balanced or open-set stream, or TEST.CLEAN_AFTER."
+            )
     if values["SETTING"] == "offline":
         _check_offline(values)
+
+
+def _own_keys(method: type[Method], values: Layer) -> dict[str, keys.Key]:
+    """The method's, and that of the views which it may be given."""
+    mirror: Any = MIRROR
+    return keys.method_keys(method) | ({mirror.key: keys.Key(False, mirror, None)} if values["MODEL.ADD_VIEWS"] else {})
 
 
 @dataclass(frozen=True)
@@ -113,7 +127,12 @@ class Config:
     @property
     def title(self) -> str:
         """Of its row in a paper."""
-        return titles().get(name := run_name(self.values), name)
+        declared, name = vars(self.method).get("declared"), run_name(self.values)
+        return titles().get(name) or (declared.title if declared and not self.values["DESC"] else plain_name(name))
+
+    @property
+    def own_keys(self) -> dict[str, keys.Key]:
+        return _own_keys(self.method, self.values)
 
     def to_yaml(self) -> str:
         filled = {key: value for key, value in self.values.items() if value != []}
@@ -161,8 +180,37 @@ def _beneath(origin: str, layer: Layer) -> Layer:
     return {key: value for key, value in own.items() if key in _ALWAYS_OWN or value != keys.CORE[key].default}
 
 
+def _is_users_file(origin: str) -> bool:
+    return origin not in (OVERRIDE, "adapt") and not Path(origin).resolve().is_relative_to(PACKAGED_CONFIGS)
+
+
+def _is_another_row(origin: str, layer: Layer, before: Layer, named_in: str) -> bool:
+    """Whether it loses its parent's name: by another method, or as a file that changes the method's keys."""
+    changed = {key for key, value in layer.items() if value != before.get(key)}
+    if "MODEL.ADAPTATION" in changed:
+        return "MODEL.ADAPTATION" in before
+    of_method = any(key not in keys.CORE or key.startswith("OPTIM.") for key in changed)
+    return of_method and _is_users_file(origin) and _is_users_file(named_in)
+
+
+def _require_read(layers: Sequence[tuple[str, Layer]], own: Layer, methods: Sequence[type[Method]]) -> None:
+    """Of the methods' keys that the user set for this method, in its file or after it."""
+    read = {*own, *keys.CORE, *(key for method in methods for key in keys.method_keys(method)), *REMOVED_KEYS}
+    read |= {*keys.WITHOUT_EFFECT, *keys.ONLY_AT_DEFAULT}
+    has_optimizer = any("optim" in argument_defaults(method) for method in methods)
+    first = max((number for number, (_, layer) in enumerate(layers) if "MODEL.ADAPTATION" in layer), default=0)
+    for origin, layer in layers[first:]:
+        for key in (keys.RENAMED.get(key, key) for key in layer if "." in key):
+            is_idle = (
+                origin == OVERRIDE and key in keys.OPTIM_FIELDS and not has_optimizer
+            )  # a stored config has them all
+            if is_idle or (key not in read and (origin in (OVERRIDE, "adapt") or _is_users_file(origin))):
+                raise UserError(f"{origin}: {key} is set, and {methods[0].__name__} does not read it. Remove it.")
+
+
 def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, keys.Key]) -> Layer:
     chosen: Layer = {}
+    named_in = ""
     for origin, layer in layers:
         try:
             typed = _beneath(origin, layer) | _typed(layer, known)
@@ -170,7 +218,9 @@ def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, keys.Key]) -> L
             raise UserError(f"{origin}: {error}") from error
         if typed.get("MODEL.MEMBERS"):  # the later of MEMBERS and ARCH decides
             chosen.pop("MODEL.ARCH", None)
-        chosen |= typed
+        if _is_another_row(origin, typed, chosen, named_in):
+            chosen |= dict.fromkeys(chosen.keys() & {"DESC", "DESC_LATEX"}, "")
+        chosen, named_in = chosen | typed, origin if "DESC" in typed else named_in
     return chosen
 
 
@@ -196,6 +246,15 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
 
 def _check_method(method: type[Method], values: Layer) -> None:
     name = values["MODEL.ADAPTATION"]
+    if dataset_class(values["CORRUPTION.DATASET"]).segments:
+        require_segments(method, name)
+    if "TPT.CTX_INIT" in values:
+        if (values["CLIP.PROMPT_MODE"], values["CLIP.PROMPT_TEMPLATE"]) != ("custom", [ONE]):
+            raise UserError(
+                "TPT learns its prompt from TPT.CTX_INIT, and takes no CLIP.PROMPT_MODE or PROMPT_TEMPLATE."
+            )
+        if values["MODEL.CKPT_PATH"] and values["MODEL.USE_CLIP"]:
+            raise UserError("To Marsden and Döbler's TPT, MODEL.CKPT_PATH is a CoOp prompt, which is not supported.")
     if issubclass(method, EnsembleMethod) and values["MODEL.ADD_VIEWS"]:
         raise UserError(f"MODEL.ADD_VIEWS is for methods that run per member, and {name} does not.")
     if issubclass(method, EnsembleMethod) and values["OPTIM.VIT_LR"] and not method.declared.vit_lr:
@@ -226,9 +285,12 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
     defaults = {key: value.default for key, value in known.items()}
     values = _settle(chosen, defaults | keys.optim_keys(method) | dict(method.declared.defaults))
     values["OPTIM.VIT_LR"] = chosen.get("OPTIM.VIT_LR", keys.published_vit_lr(method, values))
+    own |= _own_keys(method, values)
+    if values["PEER"] == "none":  # a peer's file may hold keys for its other methods
+        _require_read(layers, own, [method, *beside])
     idle = {"OFFLINE.": values["SETTING"] != "offline", "TUNED.": not values["TUNED.TRIALS"]}
     in_use = {key: values[key] for key in own if not idle.get(key.partition(".")[0] + ".")}
-    notes = [f"{key} has no effect on this run." for key in chosen if key not in in_use]
+    notes = [f"{key} has no effect on this run." for key in chosen if key not in (*in_use, "CLESP_PLUS.FLIP")]
     if tuned := tuning.of_keys(in_use):
         notes.append(tuning.describe(tuned))
     if "SETTING" not in chosen and "PEER" not in chosen:
@@ -241,6 +303,6 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
 
 
 def load_config(path: str | Path, *overrides: Layer, beside: Sequence[type[Method]] = ()) -> Config:
-    config = resolve([*read_layers(find_config(path)), *(("override", layer) for layer in overrides)], beside)
+    config = resolve([*read_layers(find_config(path)), *((OVERRIDE, layer) for layer in overrides)], beside)
     _check_inputs(config)
     return config

@@ -78,9 +78,10 @@ class Adapter(Stateful):
         self.window.items = [*self.window.items, (image[0].clone(), None)][-self.schedule.window :]
         self.arrivals += 1
         recent = in_one_size([kept[None].to(image) for kept, _ in self.window.items], image.shape[2:])
-        if self.arrivals % self.schedule.window == 0:
-            return self._learn(recent)[:, -1:]
-        return self.logits(recent if depends_on_batch(self.method) else image)[:, -1:]
+        learns = self.arrivals % self.schedule.window == 0
+        seen = recent if learns or depends_on_batch(self.method) else image
+        logits = self._learn(seen) if learns else self.logits(seen)
+        return logits[:, -logits.shape[1] // len(seen) :]
 
     @one_at_a_time
     @torch.no_grad()
@@ -89,7 +90,9 @@ class Adapter(Stateful):
         checks.require_fit(self.method, images)
         with self.precision(images):
             if plain:
-                return checks.finite(stacked(logits_of(network, images) for network in self.method.networks()))
+                # CoTTA has its student answer, as in Alfarra et al.'s code.
+                students: Any = [part.student for part in self.method.modules() if hasattr(type(part), "student")]
+                return checks.finite(stacked(logits_of(each, images) for each in students or self.method.networks()))
             return checks.finite(self.method.predict(images))
 
     @one_at_a_time

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from tta_plugins.core.export import CLAIM
 from tta_plugins.core.norm import batch_norms
 from tta_plugins.errors import NonFiniteError, UserError
+from tta_plugins.models.anatomy import cache_attention_biases
 from tta_plugins.models.member import Member
 
 # Noise that is not clipped takes single pixels well out of [0, 1], and leaves the mean of an image inside.
@@ -46,6 +47,7 @@ def claim(method: Any) -> None:
             f"{type(method).__name__} puts BatchNorm in train mode, and members stay in eval mode. For the batch's "
             "statistics, call use_batch_statistics(model)."
         )
+    cache_attention_biases(method, False)
     method._claim = f"{type(method).__name__} {uuid.uuid4()}"
     for network in method.networks():
         vars(network)[CLAIM] = method._claim
@@ -64,12 +66,24 @@ def require_fit(method: Any, images: Tensor) -> None:
         )
     if (shape := (images.shape[1:], images.dtype, images.device)) not in method._shapes:
         with torch.random.fork_rng(devices=[]):
-            for network in networks if images.dim() == 4 else ():
-                _require_logits(network, images[[0, -1]])
+            if images.dim() == 4 and any([_segments(network, images[[0, -1]]) for network in networks]):  # noqa: C419
+                _start_segmenting(method)
         method._shapes.add(shape)
 
 
-def _require_logits(network: nn.Module, images: Tensor) -> None:
+def require_segments(kind: Any, name: str) -> None:
+    if not kind.segments:
+        raise UserError(f"{name} cannot segment. docs/howto/segmentation.md lists the methods that can.")
+
+
+def _start_segmenting(method: Any) -> None:
+    for part in getattr(method, "methods", [method]):
+        require_segments(part, type(part).__name__)
+        getattr(part, "start_segmenting", lambda: None)()
+
+
+def _segments(network: nn.Module, images: Tensor) -> bool:
+    """Refuses a network that does not give logits for these images."""
     member = Member.of(network)
     if (member.mean.dtype, member.mean.device) != (images.dtype, images.device):
         raise UserError(
@@ -82,6 +96,7 @@ def _require_logits(network: nn.Module, images: Tensor) -> None:
             "A model returns probabilities, and methods take logits. Remove its softmax, or wrap it in "
             "Member(model, gives_probabilities=True)."
         )
+    return member.segments
 
 
 def finite(logits: Tensor) -> Tensor:

@@ -41,12 +41,14 @@ class EnsembleMethod(Method):
     def networks(self) -> list[nn.Module]:
         return list(self.members)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return losses.combine(super().forward(images), self.combine)
+    def _combined(self, logits: Tensor) -> Tensor:
+        return losses.combine(logits, self.combine)
 
 
 class PerMember(EnsembleMethod):
     """The fair control for an ensemble method: a single-model method, run on each member separately."""
+
+    segments = True  # if its methods do
 
     @property
     def methods(self) -> list[Method]:

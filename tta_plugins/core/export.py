@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.nn import functional as F
 
 from tta_plugins.core import norm
 from tta_plugins.core.averaging import overwrite
 from tta_plugins.core.norm import BatchNorm
-from tta_plugins.models.anatomy import copy_of
+from tta_plugins.models.anatomy import cache_attention_biases, copy_of, main_output
 
-CALIBRATION_IMAGES = 256
-_CHUNK = 64
+_CHUNK_PIXELS = 64 * 224**2
 CLAIM = "_adapted_by"  # the attribute by which a method marks its networks
 
 
@@ -42,8 +42,14 @@ def ordinary_copy(network: nn.Module) -> nn.Module:
         vars(layer).pop(CLAIM, None)
         if norm.rule_of(layer):
             del layer.forward
+    cache_attention_biases(copy, True)
     copy.zero_grad()
     return copy
+
+
+def in_chunks(images: Tensor) -> tuple[Tensor, ...]:
+    """Of 64 images, or fewer large ones."""
+    return images.tensor_split(-(-len(images) // max(2, min(64, _CHUNK_PIXELS // images.shape[2:].numel()))))
 
 
 @torch.no_grad()
@@ -52,7 +58,7 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
     alphas = _alphas_in_use(network) if alphas is None else alphas
     copy = ordinary_copy(network)
     measured: dict[BatchNorm, tuple[float, list[Tensor]]] = {}
-    for name, alpha in alphas.items() if len(images) > 1 else ():
+    for name, alpha in alphas.items() if images.shape[2:].numel() * len(images) > 1 else ():
         layer = copy.get_submodule(name)
         assert isinstance(layer, BatchNorm)
         if layer.running_mean is None and layer.num_batches_tracked is not None:  # a port has removed them
@@ -61,7 +67,7 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
         if alpha and layer.running_mean is not None:
             measured[layer] = alpha, []
             norm.switch_layer(layer, partial(_measure, *measured[layer]))
-    for chunk in images.tensor_split(-(-len(images) // _CHUNK)) if measured else ():
+    for chunk in in_chunks(images) if measured else ():
         copy(chunk)
     norm.use_statistics(copy, None)
     for layer, (alpha, seen) in measured.items():
@@ -72,19 +78,19 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
     return copy
 
 
-def joined(
-    networks: Sequence[nn.Module], named_outputs: Sequence[bool], probabilities: Sequence[bool], combine: str
-) -> nn.Module:
-    """The lists say which of them return an object with `.logits`, and which probabilities. It scores as a call."""
+def joined(networks: Sequence[nn.Module], example: Tensor, probabilities: Sequence[bool], combine: str) -> nn.Module:
+    """One module that scores as a call does. `probabilities` says which of the networks return those."""
     graph, root = fx.Graph(), nn.ModuleDict({"members": nn.ModuleList(networks)})
-    images, outputs = graph.placeholder("images"), []
-    for number, named in enumerate(named_outputs):
-        output = graph.call_module(f"members.{number}", (images,))
-        output = graph.call_function(getattr, (output, "logits")) if named else output
-        if probabilities[number]:
-            output = graph.call_method("log", (graph.call_method("clamp_min", (output, 1e-12)),))
-        outputs.append(output)
-    logits: Any = fx.Proxy(graph.call_function(torch.stack, (outputs,)))
+    images: Any = fx.Proxy(graph.placeholder("images"))
+    outputs = []
+    for number, network in enumerate(networks):
+        output: Any = fx.Proxy(graph.call_module(f"members.{number}", (images.node,)))
+        if not isinstance(given := network(example), Tensor):
+            output = output.logits if hasattr(given, "logits") else output["out" if isinstance(given, dict) else 0]
+        output = output.clamp_min(1e-12).log() if probabilities[number] else output
+        is_map = main_output(given).dim() == 4
+        outputs.append(F.interpolate(output, images.size()[2:], mode="bilinear") if is_map else output)
+    logits: Any = torch.stack(outputs)
     if combine == "vote":
         scores = (logits == logits.amax(2, keepdim=True)).sum(0) + logits.softmax(2).mean(0) / 2
     else:

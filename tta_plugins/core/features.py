@@ -1,6 +1,5 @@
 """Base classes of the methods that work on features: what a network's head is given."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -35,17 +34,15 @@ class FeatureMethod(ModelMethod):
         return features.float(), logits.float()
 
     def head(self, features: Tensor) -> Tensor:
-        return self.model.head(features.to(self.model.mean.dtype)).float()
+        return self.model.head(features).float()
 
     @torch.no_grad()
     def shifted_copy(self, shift: Tensor, images: Tensor) -> nn.Module:
-        """An ordinary copy of the model whose head's bias holds a shift of the features."""
+        """An ordinary copy of the model whose head's bias, if it has one, holds a shift of the features."""
         copy = Member.of(ordinary_copy(self.model))
         head: Any = copy.head_layer(images)
         if getattr(head, "bias", None) is not None:
             head.bias.add_(head.weight @ shift.to(head.weight))
-        else:
-            warnings.warn("The head has no bias to hold the adaptation, so the copy is unadapted.", stacklevel=1)
         return copy
 
     def identity_predictor(self) -> nn.Linear:
@@ -91,7 +88,3 @@ class CropMethod(FeatureMethod):
 
     def answers_after_learning(self, batch_size: int) -> bool:
         return True
-
-    def export(self, images: Tensor) -> list[nn.Module]:
-        warnings.warn(f"{type(self).__name__} keeps no change to a weight, so the copy is unadapted.", stacklevel=1)
-        return super().export(images)

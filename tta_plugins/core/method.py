@@ -14,7 +14,7 @@ from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.core.state import Constructed, Stateful, snapshot
 from tta_plugins.declarations import Declaration, Option, options_of
 from tta_plugins.errors import unknown
-from tta_plugins.models.member import logits_of
+from tta_plugins.models.member import as_outputs, logits_of
 
 
 class Method(Stateful, metaclass=Constructed):
@@ -24,6 +24,8 @@ class Method(Stateful, metaclass=Constructed):
     revision: ClassVar[int] = 1
     options: ClassVar[Mapping[str, Option]] = {}  # constructor argument -> its config key
     needs_source_labels: ClassVar[bool] = False  # whether `source` gives pairs of images and labels
+    segments: ClassVar[bool] = False  # whether it takes a segmenter, whose pixels are then the samples
+    predicts_first: ClassVar[bool] = True  # whether `adapt` returns what `predict` would have
     depends_on_batch: bool | None = None  # whether `predict` answers otherwise among other images
 
     @abstractmethod
@@ -39,11 +41,11 @@ class Method(Stateful, metaclass=Constructed):
         self.load_state_dict(self._start)
 
     def log(self, **values: Tensor | float) -> None:
-        """Report numbers of this step. A run stores them, and `report` plots them."""
+        """Report numbers of this step, or tensors to average. A run stores them, and `report` plots them."""
         for name, value in values.items():
-            value = value.detach() if isinstance(value, Tensor) else value
-            total, count = self._logged.get(name, (None, 0))
-            self._logged[name] = (total + value if count else value), count + 1
+            value = value.detach().float().mean() if isinstance(value, Tensor) else float(value)
+            total, count = self._logged.get(name, (0.0, 0))
+            self._logged[name] = total + value, count + 1
 
     @abstractmethod
     def networks(self) -> list[nn.Module]:
@@ -79,7 +81,11 @@ class Method(Stateful, metaclass=Constructed):
         """In someone's own loop. Runs and `adapt` go through an `Adapter` instead."""
         checks.require_fit(self, images)
         with torch.inference_mode(False), torch.enable_grad():
-            return checks.finite(self.adapt(images.clone() if images.is_inference() else images).detach())
+            logits = checks.finite(self.adapt(images.clone() if images.is_inference() else images).detach())
+        return as_outputs(self._combined(logits), images)
+
+    def _combined(self, logits: Tensor) -> Tensor:
+        return logits
 
 
 class ModelMethod(Method):
@@ -116,4 +122,5 @@ class NormTuning(ModelMethod):
         logits = logits_of(self.model, images)
         if (loss := self.loss(images, logits)) is not None:
             self.optimizer.minimise(loss)
+            self.log(loss=loss)
         return logits

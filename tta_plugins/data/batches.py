@@ -2,7 +2,6 @@
 
 import re
 import signal
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -154,25 +153,17 @@ def in_stream(images: Images, dataset: Dataset, stream: Sequence[Samples]) -> np
 
 
 def choose_source(dataset: Dataset, stream: Sequence[Samples], count: int, with_labels: bool) -> SourceSamples:
-    """The last `count`, or with -1 all. With labels, they are shuffled, and none is an image of the stream."""
+    """The last `count` that the stream does not hold in any form, or with -1 all. With labels, they are shuffled."""
     images = dataset.source()
     if with_labels and (images.labels == UNLABELLED).any():
         raise UserError("This method needs the clean images in class folders.")
-    held = in_stream(images, dataset, stream)
-    allowed = np.flatnonzero((images.labels != UNKNOWN) & ~(held & with_labels))
+    allowed = np.flatnonzero((images.labels != UNKNOWN) & ~in_stream(images, dataset, stream))
     if max(count, 1) > len(allowed):
-        apart = (
-            " that the stream does not hold, as their labels would leak. Name others in CLEAN_DIR"
-            if with_labels
-            else ""
+        raise UserError(
+            f"SOURCE.NUM_SAMPLES is {count}, but there are only {len(allowed)} clean images that are not among the "
+            "test images, which would leak. Name others in CLEAN_DIR, or lower SOURCE.NUM_SAMPLES or CORRUPTION.NUM_EX."
         )
-        raise UserError(f"SOURCE.NUM_SAMPLES is {count}, but there are only {len(allowed)} clean images{apart}.")
     indices = allowed[-(count if count > 0 else MOST_IMAGES) :]
-    if held[indices].any():
-        message = (
-            f"The method reads the last {len(indices)} clean images, whose corrupted versions the stream may hold."
-        )
-        warnings.warn(message, stacklevel=1)
     pool = range(len(allowed) - len(indices), len(images))
     if with_labels:
         indices = np.random.RandomState(0).permutation(indices)

@@ -35,3 +35,5 @@ domainnet126: >-
   rhinoceros rifle saxophone screwdriver sea_turtle see_saw sheep shoe skateboard snake speedboat spider squirrel
   strawberry streetlight string_bean submarine swan table teapot teddy-bear television The_Eiffel_Tower
   The_Great_Wall_of_China tiger toe train truck umbrella vase watermelon whale zebra
+cityscapes: road sidewalk building wall fence pole traffic_light traffic_sign vegetation terrain sky person rider car truck
+  bus train motorcycle bicycle

@@ -1,6 +1,7 @@
 """The standard corruptions (Hendrycks and Dietterich, 2019) of a user's own images, written as a folder data set."""
 
 import io
+import itertools
 import json
 import warnings
 from collections import Counter
@@ -216,9 +217,9 @@ def _require_large_enough(source: Path, names: Sequence[str]) -> None:
 
 
 def write_corruptions(
-    source: Path, names: Sequence[str], out: Path, domains: Domains, recipe: Recipe, jobs: int
+    source: Path, names: Sequence[str], out: Path, domains: Domains, recipe: Recipe, jobs: int, masks: dict[str, Path]
 ) -> int:
-    """Returns how many files were written. Those that are there already are kept."""
+    """Returns how many files were written. Those that are there already are kept. `masks` are copied as they are."""
     if out.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{out} is inside {source}, where it would be taken for a class. Choose another --out.")
     if not (recipe.crop or recipe.crops):
@@ -228,6 +229,11 @@ def write_corruptions(
         images = {name: fingerprint((source / name).read_bytes()) for name in names}
         recipe, files = claim(out, images, domains, recipe)
         remove_scratch(out)
+        for (name, mask), folder in itertools.product(masks.items(), domains):
+            with replacing(
+                out.joinpath(folder, "masks", *Path(files[name]).parts[1:]).with_suffix(mask.suffix)
+            ) as copy:
+                copy.write_bytes(mask.read_bytes())
         work = []
         for name in names:
             for crop, file in enumerate(recipe.files_of(files[name])):

@@ -68,6 +68,9 @@ class Dataset(ABC):
     standard_count: ClassVar[int] = -1  # the images per domain that the field scores; -1 for all
     standard_batch: ClassVar[int] = 0  # 0: no standard protocol, and so no tracks
     implied_keys: ClassVar[Mapping[str, Any]] = {}  # what the peers' scripts fix for this data set
+    standard_rounds: ClassVar[int] = 1
+    segments: ClassVar[bool] = False  # whether its images have masks in place of labels
+    is_users: ClassVar[bool] = False  # whether it takes its classes and its image size from the request
     caveat: ClassVar[str] = ""  # for every table of its figures
     published: ClassVar[bool] = False  # whether there are official files, which others may be mistaken for
     first_labels: ClassVar[tuple[int, ...]] = ()  # of the official files, if those tell them from others
@@ -151,7 +154,7 @@ class Dataset(ABC):
                 raise UserError(f"{self.title} gives a {type(images).__name__} for {name}, not ArrayImages.")
             self.classes = self.classes or len(self.class_names)
             lowest = UNLABELLED if images.places_in_source is None else UNKNOWN
-            if not lowest <= images.labels.min() <= images.labels.max() < self.classes:
+            if not lowest <= images.labels.min() <= images.labels.max() < max(self.classes, self.segments):
                 raise UserError(f"{self.title} has labels outside 0 to {self.classes - 1} in {name}.")
             self._opened[name, severity] = images
         return self._opened[name, severity]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as vision
 
-from tta_plugins.data.images import ArrayImages, Images
+from tta_plugins.data.images import ArrayImages
 from tta_plugins.names import CLEAN
 
 _SIZE = [16, 16]
@@ -41,9 +41,24 @@ def digits(held_out: bool) -> tuple[Tensor, Tensor]:
     return (0.1 + 0.8 * vision.resize(grey, _SIZE)).repeat(1, 3, 1, 1), torch.tensor(bunch.target[chosen])
 
 
-def as_images(corruption: str, severity: int, held_out: bool) -> Images:
+def as_images(corruption: str, severity: int, held_out: bool) -> ArrayImages:
     images, labels = digits(held_out)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(severity)
         images = _CORRUPT[corruption](images, severity / 5)
     return ArrayImages((images.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).numpy(), labels.numpy())
+
+
+def _in_fours(pictures: np.ndarray) -> np.ndarray:
+    fours = pictures[: len(pictures) // 4 * 4].reshape(-1, 2, 2, *pictures.shape[1:])
+    return fours.swapaxes(2, 3).reshape(-1, 32, 32, *pictures.shape[3:])
+
+
+class Frames(ArrayImages):
+    def __init__(self, corruption: str, severity: int, held_out: bool) -> None:
+        images, labels = digits(held_out)
+        self.masks = _in_fours(labels.view(-1, 1, 1).where(images[:, 0] > 0.35, 10).numpy())
+        super().__init__(_in_fours(as_images(corruption, severity, held_out).pixels), np.zeros(len(self.masks), int))
+
+    def mask(self, index: int, classes: int) -> np.ndarray:
+        return self.masks[index]

@@ -1,34 +1,35 @@
 """A user's own images: `DATA_DIR/<domain>/<class>/<image>`, or `DATA_DIR/<domain>/<image>` without labels."""
 
 import re
-import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PIL import ImageOps
 
 from tta_plugins.data.corrupt import require_whole
 from tta_plugins.data.dataset import Dataset, Request
-from tta_plugins.data.images import FileImages, Images, Listing, fit_photo, in_number_order, list_domain, subfolders
+from tta_plugins.data.images import (
+    FileImages,
+    Images,
+    Listing,
+    fit_photo,
+    list_domain,
+    list_unlabelled,
+    subfolders,
+)
 from tta_plugins.errors import UserError, choose, unknown
 
 
 class Folder(Dataset):
-    name, title = "folder", "Image folder"
+    name, title, is_users = "folder", "Image folder", True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         # From every domain, run or not, so that a class missing from one cannot shift its labels.
         found = sorted({name for domain in subfolders(self.root) for name in subfolders(self.root / domain)})
         self._class_names = list(request.class_names) or found
-        if not request.class_names and found != in_number_order(found):
-            warnings.warn(
-                f"The class folders are numbered, and sort as text ({', '.join(found[:12])}), as in torchvision's "
-                "ImageFolder. If the members count them by number, every error is wrong. Say which order is "
-                "meant in CORRUPTION.CLASSES, as a list or a file.",
-                stacklevel=1,
-            )
         if len(set(self.class_names)) < len(self.class_names):
             raise UserError("CORRUPTION.CLASSES names a class twice.")
         self.classes = len(self.class_names)
@@ -40,7 +41,8 @@ class Folder(Dataset):
         present = subfolders(request.root)
         if not present:
             raise UserError(
-                f"{request.root} has no domain folders. Lay it out as <domain>/<class>/<image>, or <domain>/<image>."
+                f"{request.root} has no domain folders. Lay it out as <domain>/<class>/<image>, or <domain>/<image>. "
+                "For a flat folder, there is the command `predict`."
             )
         return [name if name in present else choose("domain", name, present) for name in request.domains] or present
 
@@ -88,3 +90,24 @@ class Folder(Dataset):
         if not folder.is_dir():
             raise UserError(f"This needs clean images, and there is no folder {folder}. Name one in CLEAN_DIR.")
         return self._open(folder)
+
+
+class AnyFolder(Folder):
+    """For `predict`: every image in `DATA_DIR`, at any depth, as one domain without labels."""
+
+    name = "any_folder"
+    passed_over: Any = Dataset.passed_over
+
+    def __init__(self, request: Request) -> None:
+        Dataset.__init__(self, request)
+        self._class_names, self.classes = list(request.class_names), len(request.class_names)
+        self.size = (request.side, request.side) if request.side else self._commonest_size(self.root)
+
+    @classmethod
+    def domain_names(cls, request: Request) -> list[str]:
+        return ["."]
+
+    def _list(self, folder: Path) -> Listing:
+        if not folder.is_dir() or not (found := list_unlabelled(folder, any_depth=True)).names:
+            raise UserError(f"There are no images in {folder}.")
+        return found

@@ -1,7 +1,6 @@
 """Finding and reading labelled images. An image is a (height, width, 3) array of bytes."""
 
 import re
-import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps
 
 from tta_plugins.errors import UserError, first_line
@@ -18,6 +18,8 @@ from tta_plugins.utils.files import fingerprint
 
 # Pillow recognises these, and cannot decode them by itself.
 _UNDECODABLE = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
+_OTHER_PICTURES = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".eps", ".exr", ".jxl", ".nef", ".orf", ".raf", ".svg"}
+pillow_heif.register_heif_opener()
 
 
 class Listing(NamedTuple):
@@ -43,6 +45,10 @@ def _is_image(path: Path) -> bool:
     formats, suffixes = _readable()
     if is_hidden(path) or path.suffix.lower() in suffixes:
         return not is_hidden(path)
+    if path.suffix.lower() in _OTHER_PICTURES:
+        raise UserError(
+            f"Cannot read {path}: pictures of this format are not supported. Convert it to PNG, or move it."
+        )
     try:
         with Image.open(path, formats=formats):
             return True
@@ -63,10 +69,10 @@ def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from _entries(path, (*above, here)) if path.is_dir() and not is_hidden(path) else [path]
 
 
-def _list_loose(folder: Path) -> Listing:
-    """The images directly in the folder, without labels."""
-    files = {path: _is_image(path) for path in sorted(folder.iterdir()) if not path.is_dir()}
-    names = [path.name for path, is_image in files.items() if is_image]
+def list_unlabelled(folder: Path, any_depth: bool = False) -> Listing:
+    paths = _entries(folder) if any_depth else (path for path in sorted(folder.iterdir()) if not path.is_dir())
+    files = {path: _is_image(path) for path in paths}
+    names = [path.relative_to(folder).as_posix() for path, is_image in files.items() if is_image]
     return Listing(names, [UNLABELLED] * len(names), [path for path, is_image in files.items() if not is_image])
 
 
@@ -87,14 +93,12 @@ def list_by_class(root: Path, class_numbers: dict[str, int]) -> Listing:
 
 def list_domain(folder: Path, class_numbers: dict[str, int]) -> Listing:
     """Images in class folders, or images without labels."""
-    classes, loose = subfolders(folder), _list_loose(folder)
+    classes, loose = subfolders(folder), list_unlabelled(folder)
     if classes and loose.names:
         raise UserError(
             f"{folder} holds both class folders and images, such as {loose.names[0]}. Move one or the other."
         )
-    found = loose if loose.names else list_by_class(folder, class_numbers)
-    warn_of_twins(folder, found.names)
-    return found
+    return loose if loose.names else list_by_class(folder, class_numbers)
 
 
 def describe_passed_over(paths: Sequence[Path]) -> str:
@@ -102,21 +106,9 @@ def describe_passed_over(paths: Sequence[Path]) -> str:
     if not kinds:
         return "Passed over 0 files."
     listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    advice = " Pillow cannot read HEIC: convert those to JPEG." if {".heic", ".heif"} & set(kinds) else ""
     example = min(paths, key=is_hidden)
     what = "that are not images, or are outside the classes"
-    return f"Passed over {len(paths)} file(s) {what} ({listed}), such as {example}.{advice}"
-
-
-def warn_of_twins(folder: Path, names: Sequence[str]) -> None:
-    """`a.png` beside `a.jpg` may be one picture, saved twice."""
-    stems = Counter(Path(name).with_suffix("") for name in names)
-    if twins := [stem for stem, count in stems.items() if count > 1]:
-        warnings.warn(
-            f"{len(twins)} name(s) occur with several suffixes, such as {folder / twins[0]}. Each file counts as an "
-            "image of its own: remove any that is a copy.",
-            stacklevel=1,
-        )
+    return f"Passed over {len(paths)} file(s) {what} ({listed}), such as {example}."
 
 
 def in_number_order(names: Sequence[str]) -> list[str]:
@@ -135,6 +127,10 @@ class Images(ABC):
 
     @abstractmethod
     def __getitem__(self, index: int) -> np.ndarray: ...
+
+    def mask(self, index: int, classes: int) -> np.ndarray | None:
+        """For segmentation: the class of each pixel, or 255. Such an image has the label 0, or -1 if it has no mask."""
+        return None
 
     def load(self, count: int) -> Any:
         """Something to index for the first `count` images, which may hold them all in memory."""
@@ -198,7 +194,7 @@ class FileImages(Images):
         try:
             # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be rotated.
             with path.open("rb") as content, Image.open(content) as file:
-                image = eight_bit(file)
+                image = opaque(eight_bit(file))
                 return np.asarray((self.fit(image) if self.fit else image).convert("RGB"))
         except Image.UnidentifiedImageError as error:
             raise UserError(f"Cannot read the image {path}: it is damaged, or of an unknown format.") from error
@@ -206,7 +202,11 @@ class FileImages(Images):
             raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
 
     def uncropped(self, most: int) -> Images:
-        return FileImages(self.root, self.names, self.labels, partial(upright, most) if self.fit else None)
+        turns = getattr(self.fit, "func", None) in (
+            fit_photo,
+            upright,
+        )  # the published loaders pass EXIF's orientation over
+        return FileImages(self.root, self.names, self.labels, partial(upright if turns else shrunk, most))
 
     def signature(self, count: int) -> list[bytes]:
         paths = [self.root / name for name in self.names[:count]]
@@ -228,20 +228,38 @@ class FileImages(Images):
 
 def eight_bit(image: Image.Image) -> Image.Image:
     """16 bits keep their upper 8, where converting would clip all but the darkest 256 levels."""
-    # Pillow scales a PGM of more than 8 bits to 16, and holds it as 32.
+    is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))  # Pillow reduces colour by itself
+    # It scales a PGM of more than 8 bits to 16, and holds it as 32.
     if image.mode in ("I;16", "I;16L", "I;16B", "I;16N") or (image.mode, image.format) in (("I", "PPM"), ("I", "PNG")):
-        reduced = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        reduced.info = image.info  # it holds the orientation
-        return reduced
+        info, image, is_deep = image.info, Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)), True
+        image.info = info  # it holds the orientation
+    if is_deep and 0 < np.asarray(image.convert("RGB")).max() < 16:
+        raise ValueError("it uses at most 12 of its 16 bits, and so is nearly black. Scale it to 8 or to 16 bits.")
     if image.mode.startswith(("I", "F")):
         kind = "floating-point" if image.mode == "F" else "signed or 32-bit"
         raise ValueError(f"its pixels are {kind} numbers, whose range is unknown. Save it with 8 or 16 bits.")
     return image
 
 
+def opaque(image: Image.Image) -> Image.Image:
+    """On white, as a viewer shows it."""
+    if not image.has_transparency_data:
+        return image
+    layered = image.convert("RGBA")
+    shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layered).convert("RGB")
+    if np.asarray(shown).min() > 223 and np.ptp(np.asarray(layered)[..., 3]) > 127:
+        raise ValueError("it is white on a transparent background, so on white it is blank. Give it a background.")
+    shown.info = image.info
+    return shown
+
+
 def upright(most: int, image: Image.Image) -> Image.Image:
+    return shrunk(most, ImageOps.exif_transpose(image))
+
+
+def shrunk(most: int, image: Image.Image) -> Image.Image:
     """A shorter side of over `most` pixels is scaled down to that, unless it is 0."""
-    image = ImageOps.exif_transpose(image).convert("RGB")
+    image = image.convert("RGB")
     if 0 < most < min(image.size):
         width, height = (round(side * most / min(image.size)) for side in image.size)
         return image.resize((width, height), Image.Resampling.BILINEAR)

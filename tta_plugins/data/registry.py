@@ -4,9 +4,10 @@ import inspect
 
 from tta_plugins.data.cifar import Cifar10C, Cifar100C
 from tta_plugins.data.dataset import Dataset, dataset_key
-from tta_plugins.data.demo import Demo
-from tta_plugins.data.folder import Folder
+from tta_plugins.data.demo import Demo, SegmentationDemo
+from tta_plugins.data.folder import AnyFolder, Folder
 from tta_plugins.data.imagenet import DomainNet126, ImageNetA, ImageNetC, ImageNetR, ImageNetSketch, ImageNetV2
+from tta_plugins.data.segmentation import ACDC, Cityscapes, SegmentationFolder
 from tta_plugins.errors import UserError, unknown
 from tta_plugins.utils.imports import import_object
 
@@ -21,6 +22,11 @@ _KINDS: list[type[Dataset]] = [
     DomainNet126,
     Demo,
     Folder,
+    AnyFolder,
+    ACDC,
+    Cityscapes,
+    SegmentationDemo,
+    SegmentationFolder,
 ]
 DATASETS = {kind.name: kind for kind in _KINDS}
 _PLUGIN = "python:"
@@ -35,7 +41,7 @@ def dataset_name(text: str) -> str:
         if name in DATASETS:
             return name
     for kind in DATASETS.values():
-        if squeezed in map(dataset_key, kind.spellings):
+        if squeezed in map(dataset_key, (kind.name, *kind.spellings)):
             return kind.name
     raise unknown("data set (CORRUPTION.DATASET)", text, DATASETS)
 

@@ -38,7 +38,7 @@ def _figures(row: Row) -> dict[str, Any]:
     table = f"| Architecture | {markdown_text(first['name'])} |\n|---|---|\n| {architecture} | {cell} |"
     return {
         "seeds": row.seeds,
-        "mean_error": float(errors.mean()),
+        f"mean_{first['metric']}": float(errors.mean()),
         "members": members,
         "row": table,
         "note": row.seed_note(),
@@ -54,7 +54,8 @@ def _table(entries: Sequence[dict[str, Any]]) -> bytes:
         error = entry["row"].rpartition("| ")[2].removesuffix(" |").replace("&plusmn;", " ± ")
         members = " + ".join(member["name"] for member in entry["members"])
         rows.append([entry["name"], members, entry["track"], error, str(len(entry["seeds"])), notes])
-    header = ["Method", "Architecture", "Track", "Error (%)", "Seeds", "Notes"]
+    metrics = " or ".join(dict.fromkeys("mIoU" if "mean_miou" in entry else "Error" for entry in entries))
+    header = ["Method", "Architecture", "Track", f"{metrics} (%)", "Seeds", "Notes"]
     return f"{markdown_table(Grid('', header, rows))}\n".encode()
 
 
@@ -145,10 +146,10 @@ def _checked_entry(entry: dict[str, Any], runs: list[Run]) -> None:
     if entry["track"] not in tracks.TRACKS:
         raise UserError(f"there is no track {entry['track']!r}")
     recomputed = _figures(rows[0]) | {"departures": tracks.departures(rows[0].records, entry["track"])}
-    if not entry["name"].startswith(rows[0].records[0]["name"]):
+    if not entry["name"].startswith((rows[0].first["name"], rows[0].method_name)):
         raise UserError(f"the entry {entry['name']!r} holds runs of {rows[0].records[0]['name']!r}")
     for name, value in recomputed.items():
-        stated = upgraded_entry(entry, recomputed["note"])[name]
+        stated = upgraded_entry(entry, recomputed["note"]).get(name)
         if not same(stated, value):
             raise UserError(f"the manifest's '{name}' for {entry['name']!r} is {stated!r}, but the runs give {value!r}")
 

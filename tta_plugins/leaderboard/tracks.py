@@ -29,7 +29,7 @@ def _track(dataset: type[Dataset], setting: str) -> dict[str, Any]:
         "image subset": "first",
         "images skipped": 0,
         "batch size": dataset.standard_batch,
-        "rounds": 1,
+        "rounds": dataset.standard_rounds,
         "Dirichlet delta": 0,
         "official images": True,
         "target labels used": 0,
@@ -40,6 +40,8 @@ def _track(dataset: type[Dataset], setting: str) -> dict[str, Any]:
 
 
 def _has(dataset: type[Dataset], track: str) -> bool:
+    if track == "correlated":
+        return not dataset.segments
     if track == "gradual":
         return bool(dataset.severities)
     return len(dataset.corruptions) > 1 or track not in ("episodic", "mixed")

@@ -13,7 +13,7 @@ from tta_plugins.leaderboard.verify_config import Keys, check_config, read_keys,
 from tta_plugins.leaderboard.verify_stream import by_domain, check_stream, labels_of, local_dataset
 from tta_plugins.migrate.records import starts_unadapted
 from tta_plugins.names import RULES
-from tta_plugins.records import health, predictions
+from tta_plugins.records import confusion, health, predictions
 from tta_plugins.records.predictions import SCORES, Columns, scores_of
 from tta_plugins.records.record import Record
 from tta_plugins.records.stopping import LABELLED_RULES, Rule, decide, evidence
@@ -66,7 +66,7 @@ _NEVER_CHECKED = (
     "the pixels of the images",
     "that a possible revision or cost is the true one",
     "that no more tuning was done than the config states",
-    "times, memory, and the diagnostics and label-free signs that need logits, the class count or the source",
+    "times, memory, and the diagnostics and label-free metrics that need logits, the class count or the source",
 )
 
 
@@ -95,6 +95,23 @@ def _check_domain(stated: dict[str, Any], columns: Columns, combine: str) -> Non
             raise UserError(f"{where}: '{name}' is {stated[name]}, but the predictions give {value}")
 
 
+def _check_matrices(record: Record, columns: Columns) -> list[str]:
+    matrices, classes = columns["confusion"].astype(np.int64), len(record["class_names"])
+    shape = (len(record["domains"]), len(RULES) + len(record["members"]), classes, classes)
+    if matrices.shape != shape or matrices.min() < 0 or np.ptp(matrices.sum(3), axis=1).any():
+        raise UserError("the confusion matrices are not those of these domains and members, on the same pixels")
+    for number, domain in enumerate(record["domains"]):
+        derived = confusion.scores(matrices[number], record["combine"]) | {
+            "samples": (columns["domain"] == number).sum()
+        }
+        for name, value in derived.items():
+            if not same(domain[name], value):
+                raise UserError(
+                    f"{domain['name']}: '{name}' is {domain[name]}, but the confusion matrices give {value}"
+                )
+    return ["that the confusion matrices are of the data's masks"]
+
+
 def _check_ensemble(columns: Columns) -> None:
     members = columns["members"]
     most_votes = np.max([(members == member[:, None]).sum(1) for member in members.T], axis=0)
@@ -106,6 +123,13 @@ def _check_ensemble(columns: Columns) -> None:
 
 
 def _check_domains(record: Record, keys: Keys, columns: Columns) -> list[str]:
+    if {values.shape[1] for values in columns.values() if values.ndim > 1} != {len(record["members"])}:
+        raise UserError("the predictions and the record have different numbers of members")
+    if any(
+        not 0 <= columns[name].min(initial=0) <= columns[name].max(initial=0) < MOST_CLASSES
+        for name in ("members", *RULES)
+    ):
+        raise UserError(f"a prediction is not a class from 0 to {MOST_CLASSES - 1:,}")
     offline, has_source = record["setting"] == "offline", "source_members" in columns
     unadapted = columns | {name: columns[stored] for stored, name in predictions.OF_SOURCE.items() if has_source}
     for domain, rows in zip(record["domains"], by_domain(columns, len(record["domains"])), strict=True):
@@ -132,16 +156,11 @@ def check_run(record: Record, config: bytes, predicted: bytes, data_dir: Path | 
     keys, columns = read_keys(config), predictions.from_bytes(predicted, MOST_PREDICTION_BYTES)
     if not np.isin(columns["domain"], range(len(record["domains"]))).all():
         raise UserError("the predictions cover a domain that the record leaves out")
-    if {values.shape[1] for values in columns.values() if values.ndim > 1} != {len(record["members"])}:
-        raise UserError("the predictions and the record have different numbers of members")
-    if any(
-        not 0 <= columns[name].min(initial=0) <= columns[name].max(initial=0) < MOST_CLASSES
-        for name in ("members", *RULES)
-    ):
-        raise UserError(f"a prediction is not a class from 0 to {MOST_CLASSES - 1:,}")
     try:
         check_config(record, keys)
-        unchecked = _check_domains(record, keys, columns)
+        unchecked = (
+            _check_matrices(record, columns) if record["metric"] == "miou" else _check_domains(record, keys, columns)
+        )
         widened = {"CORRUPTION.CLASSES": record["classes"]} if "classes" in record else {}
         if ("skipped" in columns) != ("time_limit" in record):
             raise UserError("the predictions and the record disagree on whether there was a time limit")

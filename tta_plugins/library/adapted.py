@@ -1,30 +1,38 @@
 """What `adapt` returns."""
 
-import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from tta_plugins import CLESPPlus
 from tta_plugins.core import losses
 from tta_plugins.core.adapter import Adapter, Schedule, one_at_a_time
 from tta_plugins.core.augment import in_one_size
 from tta_plugins.core.ensemble import EnsembleMethod, Unadapted
-from tta_plugins.core.export import CALIBRATION_IMAGES, joined
+from tta_plugins.core.export import in_chunks, joined
 from tta_plugins.core.monitor import Monitor
-from tta_plugins.core.state import KeptImages, image_keys, snapshot
+from tta_plugins.core.sample import Sample
+from tta_plugins.core.state import image_keys, snapshot
 from tta_plugins.errors import UserError
 from tta_plugins.library.inputs import SetUp, as_given, in_unit_range, look_at
-from tta_plugins.models.member import Member
-from tta_plugins.records.health import LEAST_TO_JUDGE, warn_of_permuted_labels
+from tta_plugins.library.labelled import as_labels, paired_errors, paired_mious
+from tta_plugins.models import filters
+from tta_plugins.models.member import Member, as_outputs
+from tta_plugins.records.health import LEAST_TO_JUDGE, require_class_order
 from tta_plugins.utils.files import tensors_hash
 
 HEALTH_SPAN = 1024  # predictions
 _LABELLED_FRACTION = 0.25  # of a batch in `compare`: the stream's own images then decide its statistics
+
+
+def _weights_hash(members: Iterable[nn.Module]) -> str:
+    return tensors_hash(value for member in members for value in member.state_dict().values())
 
 
 class Adapted(Adapter):
@@ -41,8 +49,8 @@ class Adapted(Adapter):
     ) -> None:
         super().__init__(method, unadapted, schedule)
         self.set_ups, self.several, self.one_by_one = set_ups, several, one_by_one
-        self.monitor, self.sample = Monitor(HEALTH_SPAN, method), KeptImages()
-        self.models = tensors_hash(value for each in unadapted.members for value in each.state_dict().values())
+        self.monitor, self.sample = Monitor(HEALTH_SPAN, method), Sample()
+        self.models = _weights_hash(unadapted.members)
         self._batch_size, self._has_looked = 64, False
         self._troubles: set[str] = set()  # those that it has warned of, and that still hold
         self.eval()
@@ -81,8 +89,8 @@ class Adapted(Adapter):
         self._troubles = set(troubles)
 
     def _watch(self, images: Tensor, logits: Tensor) -> None:
-        kept = zip((image.half() for image in images), itertools.count(self.monitor.seen), strict=False)
-        self.sample.items, self._batch_size = [*self.sample.items, *kept][-CALIBRATION_IMAGES:], len(images)
+        self.sample.add(images, self.monitor.seen, HEALTH_SPAN)
+        self._batch_size = len(images)
         self.monitor.add(images, logits)
         self.monitor.compare_with(self._source_logits, least=8)
         if self.monitor.seen % LEAST_TO_JUDGE < len(images):
@@ -93,12 +101,12 @@ class Adapted(Adapter):
         images = self._images(batch)
         logits = torch.cat([self.step(part) for part in images.split(1 if self.one_by_one else len(images))], dim=1)
         self._watch(images, logits)
-        return self._scores(logits)
+        return as_outputs(self._scores(logits), images)
 
     @one_at_a_time
     def predict(self, batch: Tensor) -> Tensor:
         """As a call, without learning or remembering anything."""
-        return self._scores(self.logits(self._images(batch)))
+        return as_outputs(self._scores(self.logits(self._images(batch))), batch)
 
     @one_at_a_time
     def reset(self) -> None:
@@ -115,9 +123,6 @@ class Adapted(Adapter):
         self._warn_of_new_troubles()
         return self.monitor.metrics()
 
-    def _usual_images(self) -> Tensor:
-        return in_one_size([image[None].to(self._sources[0].mean) for image, _ in self.sample.items])
-
     def _classes_in_service(self, images: Tensor, others: Tensor) -> Tensor:
         """Those that the images would get in the place of some of a batch of `others`. Nothing is learned."""
         state, answers = snapshot(self), []
@@ -125,48 +130,70 @@ class Adapted(Adapter):
             try:
                 with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
                     torch.default_generator.manual_seed(0)
-                    logits = self.step(torch.cat([others[len(few) :], few]))
+                    logits = self.step(batch := torch.cat([others[len(few) :], few]))
             finally:
                 self.load_state_dict(state)
-            answers.append(self._scores(logits[:, -len(few) :]).argmax(1))
+            answers.append(self._scores(logits[:, -len(few) * logits.shape[1] // len(batch) :]).argmax(1))
         return torch.cat(answers).cpu()
 
     @one_at_a_time
     def compare(self, batch: Tensor, labels: Any) -> dict[str, Any]:
-        """The errors of the adapted and the unadapted models on labelled images of the stream, in any order."""
+        """The adapted against the unadapted models on labelled images of the stream, in any order."""
         images = self._images(batch)
         order = sorted(range(len(images)), key=image_keys(images).__getitem__)  # whatever order they came in
-        images = images[order]
-        source_logits = torch.cat([self._source_logits(part) for part in images.split(64)], dim=1)
-        unadapted = self._scores(source_logits).argmax(1).cpu()
-        labels = _as_labels(labels, len(images), source_logits.shape[2])[order]
-        others = (self._usual_images() if self.sample.items else images)[
-            -(1 if self.one_by_one else self._batch_size) :
-        ]
-        adapted = self._classes_in_service(images, in_one_size([others], images.shape[2:]))
-        warn_of_permuted_labels("compare", unadapted.numpy(), labels.numpy())
-        return _paired_errors(adapted != labels, unadapted != labels)
+        images, segments = images[order], self._sources[0].segments
+        unadapted = torch.cat([self._scores(self._source_logits(part)).argmax(1) for part in in_chunks(images)]).cpu()
+        classes = self._sources[0].count_classes(images[[0, -1]])
+        labels = as_labels(labels, (len(images), *images.shape[2:] * segments), classes)[order].flatten()
+        others = self.sample.typical(images, of=images) if self.sample.items else images
+        size = 1 if self.one_by_one else self._batch_size
+        others = others if len(others) >= min(size, len(images)) else images
+        adapted = self._classes_in_service(images, in_one_size([others[-size:]], images.shape[2:]))
+        if segments:
+            return paired_mious(torch.stack([adapted, unadapted, labels]).view(3, len(images), -1), classes)
+        require_class_order("compare", unadapted.numpy(), labels.numpy(), "Number the labels as the models do.")
+        return paired_errors(adapted != labels, unadapted != labels)
+
+    def _require_no_worse(self, members: list[Member], images: Tensor) -> None:
+        """By its answers beside the unadapted ones on the stream's sample, and by those that the method gave."""
+        judge, exported = Monitor(len(images), self.method, source_every=1), Unadapted(members)
+        judge.minds_order, judge.own_verdict = False, None
+        for part in in_chunks(images):
+            judge.add(part, exported(part))
+        judge.compare_with(self._source_logits)
+        self.monitor.compare_with(self._source_logits)
+        if "hurts" in judge.troubles() and ("hurts" in self.monitor.troubles() or "collapsed" in judge.troubles()):
+            raise UserError(
+                "The export would be worse than the unadapted models: by the label-free metrics, adapting hurts on "
+                "this stream, as it does where the classes are uneven. Keep your model, or adapt it with clesp_plus."
+            )
 
     @one_at_a_time
     @torch.no_grad()
-    def export(self) -> nn.Module:
+    def export(self, view: bool = True) -> nn.Module:
         """An ordinary module for the same batches, with the adapted weights and the stream's statistics.
 
-        One model comes back as a copy of its own class. Several come back as one module that combines its `members`.
+        One model comes back as a copy of its own class, behind a first layer if CLESP+ does best on a `view`.
+        Several come back as one module that combines its `members`. `exported_as` is "source" if nothing changed.
         """
         if not self.sample.items:
             raise UserError("There is nothing to export yet: call the method on some batches first.")
-        self._look_at_models(images := self._usual_images())  # they may have come with a state dict
-        members = cast(list[Member], self.method.export(images))
-        plain = networks = [member.network for member in members]
+        self._look_at_models(images := self.sample.typical(self._sources[0].mean))  # they may have come with a state
+        export: Any = self.method.export
+        members = export(images, view=view) if isinstance(self.method, CLESPPlus) else export(images)
+        if not (is_source := _weights_hash(members) == self.models):
+            self._require_no_worse(members, images)
+        networks, mean, std = [member.network for member in members], members[0].mean, members[0].std
+        gain = [vars(network).pop(filters.VIEW, None) for network in networks][0]
+        plain, as_probabilities = networks[0], [member.gives_probabilities for member in members]
         if self.several:
-            example = (images[[0, -1]] - members[0].mean) / members[0].std
-            named = [hasattr(network(example), "logits") for network in networks]
-            plain = [joined(networks, named, [m.gives_probabilities for m in members], self.method.combine)]
+            plain = joined(networks, (images[[0, -1]] - mean) / std, as_probabilities, self.method.combine)
+        if gain is not None:
+            plain = nn.Sequential(OrderedDict(view=filters.as_layer(gain, mean, std), model=plain)).eval()
         for network, set_up in zip(networks, self.set_ups, strict=True):
             as_given(network, set_up)
-        vars(plain[0])["exported_as"] = getattr(members[0], "exported_as", "adapted")
-        return plain[0]
+        vars(plain)["exported_as"] = getattr(members[0], "exported_as", "source" if is_source else "adapted")
+        return plain
 
     @one_at_a_time
     def state_dict(self, *args: Any, images: bool = False, **kwargs: Any) -> Any:  # type: ignore[override]
@@ -189,33 +216,3 @@ class Adapted(Adapter):
             )
         super().set_extra_state(state)
         self._batch_size = state.get("batch_size", self._batch_size)
-
-
-def _as_labels(labels: Any, count: int, classes: int) -> Tensor:
-    try:
-        numbers = torch.as_tensor(labels).cpu()
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError("The labels must be class numbers, one for each image.") from error
-    if numbers.shape != (count,) or numbers.is_floating_point():
-        raise UserError(f"{count} images need as many class numbers; not {numbers.dtype}, {tuple(numbers.shape)}.")
-    if not 0 <= numbers.min() <= numbers.max() < classes:
-        raise UserError(f"A label is not from 0 to {classes - 1}.")
-    return numbers.long()
-
-
-def _paired_errors(wrong: Tensor, source_wrong: Tensor) -> dict[str, Any]:
-    """The 95% interval is Agresti and Min's (2005), which holds for few images and few disagreements."""
-    spoiled, mended = int((wrong & ~source_wrong).sum()) + 0.5, int((source_wrong & ~wrong).sum()) + 0.5
-    count = len(wrong) + 2
-    centre = (spoiled - mended) / count
-    margin = 1.96 * math.sqrt(spoiled + mended - count * centre**2) / count
-    low, high = 100 * max(centre - margin, -1), 100 * min(centre + margin, 1)
-    error, source_error = (100 * int(each.sum()) / len(each) for each in (wrong, source_wrong))
-    return {
-        "samples": len(wrong),
-        "error": error,
-        "source_error": source_error,
-        "difference": error - source_error,
-        "interval": (low, high),
-        "verdict": "hurts" if low > 0 else "helps" if high < 0 else "unsure",
-    }

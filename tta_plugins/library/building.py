@@ -12,10 +12,20 @@ from tta_plugins.config import registry
 from tta_plugins.config.building import build
 from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, read_layers
 from tta_plugins.config.loading import Config, resolve
+from tta_plugins.core.method import Method
 from tta_plugins.declarations import Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library.adapted import Adapted
-from tta_plugins.library.inputs import Models, Normalisation, are_several, as_list, copy_as_member, look_at, set_up_of
+from tta_plugins.library.inputs import (
+    Models,
+    Normalisation,
+    are_several,
+    as_list,
+    copy_as_member,
+    images_and_labels,
+    look_at,
+    set_up_of,
+)
 from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import ENSEMBLES, ONE, Prompts, ensemble, zero_shot_members
 from tta_plugins.names import RULES
@@ -24,7 +34,7 @@ from tta_plugins.names import RULES
 def _source_batches(source: Iterable[Any], members: list[Member], with_labels: bool) -> list[Any]:
     """Source batches come as the stream's do, with or without their labels."""
     member = members[0]
-    batches = [batch if isinstance(batch, list | tuple) else [batch] for batch in source]
+    batches = list(map(images_and_labels, source))
     if with_labels and any(len(batch) < 2 for batch in batches):
         raise UserError("This method needs the labels of its source images: give batches of (images, labels).")
     images = [batch[0].to(member.std) * member.std + member.mean for batch in batches]
@@ -33,12 +43,14 @@ def _source_batches(source: Iterable[Any], members: list[Member], with_labels: b
     return [(x, batch[1].to(x.device)) for x, batch in zip(images, batches, strict=True)] if with_labels else images
 
 
-def _layers(name: str | Path) -> list[tuple[str, Layer]]:
+def _layers(name: str | Path | type[Method]) -> list[tuple[str, Layer]]:
     """A method's name stands for its file in cfgs/methods, if it has one."""
+    if isinstance(name, type):
+        name = f"python:{name.__module__}:{name.__qualname__}"
     if str(name).lower().endswith((".yaml", ".yml")):
         return read_layers(find_config(name))
     name = registry.standard_name(str(name), also=titles())
-    if name in titles() and name != "eata":  # its file has CIFAR's values, and by its name it keeps its paper's
+    if name in titles():
         return read_layers(PACKAGED_CONFIGS / "methods" / f"{name}.yaml")
     return [("adapt", {"MODEL.ADAPTATION": name})]
 
@@ -76,14 +88,14 @@ def _arguments(config: Config, members: list[Member], options: dict[str, Any]) -
 
 def adapt(
     models: Models,
-    name: str | Path = "clesp_plus",
+    name: str | Path | type[Method] = "clesp_plus",
     *,
     normalised: Normalisation | None = None,
     combine: str | None = None,
     window: int = 1,
     **options: Any,
 ) -> Adapted:
-    """The method of that name or config file, on copies of one model or of several. See docs/howto/library.md.
+    """The method of that name, class or config file, on copies of one model or of several. See docs/howto/library.md.
 
     `normalised` is the (mean, std) by which the batches, and so the models' inputs, are already normalised;
     without it they are in [0, 1]. With a `window`, single images are judged together with the last few.
@@ -117,8 +129,6 @@ def zero_shot(name: str, classes: Iterable[str], prompts: GivenPrompts = ONE) ->
     names = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else []
     if len(names) < 2 or not all(isinstance(each, str) and each.strip() for each in names):
         raise UserError("classes must be a list of two names or more, such as ['cat', 'dog'].")
-    if len(set(names)) < len(names):
-        raise UserError("classes names a class twice.")
     if not isinstance(name, str) or name.partition(":")[0].lower() not in ("hf", "open_clip"):
         raise UserError(f"Name the model as hf:NAME or open_clip:ARCH:WEIGHTS; not {name!r}.")
     chosen = _prompts(prompts)

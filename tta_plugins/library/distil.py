@@ -1,16 +1,19 @@
 """`distil`: from unlabelled images to one ordinary module."""
 
+import math
+import operator
 import warnings
-from collections.abc import Iterable, Iterator, Sized
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.core import checks
-from tta_plugins.core.export import ordinary_copy
+from tta_plugins.core.export import with_statistics
+from tta_plugins.core.norm import batch_norms
 from tta_plugins.core.optim import Optim
+from tta_plugins.core.sample import Sample, are_typical
 from tta_plugins.core.state import image_keys
 from tta_plugins.declarations import Option
 from tta_plugins.errors import UserError
@@ -20,6 +23,7 @@ from tta_plugins.library.inputs import (
     as_given,
     as_list,
     copy_as_member,
+    images_and_labels,
     in_unit_range,
     look_at,
     set_up_of,
@@ -35,9 +39,9 @@ HELD_OUT_EVERY, MOST_HELD_OUT = 10, 256  # images that the student never learns 
 def _images(batches: Iterable[Any], student: Member, title: str) -> Iterator[Tensor]:
     """In batches of `BATCH` and one size, whatever those of the user are."""
     waiting: dict[torch.Size, Tensor] = {}
-    with progress(len(batches) if isinstance(batches, Sized) else None, desc=title, unit="batch") as bar:
+    with progress(operator.length_hint(batches) or None, desc=title, unit="batch") as bar:
         for batch in batches:
-            given = batch[0] if isinstance(batch, list | tuple) and batch else batch
+            given = images_and_labels(batch)[0]
             checks.require_batch(given)
             images = in_unit_range(given.to(student.mean.device), student, is_first=not waiting)
             size = images.shape[1:]
@@ -49,8 +53,12 @@ def _images(batches: Iterable[Any], student: Member, title: str) -> Iterator[Ten
     yield from filter(len, waiting.values())
 
 
-def _learn_for_an_epoch(method: CLESPDistil, stream: Iterator[Tensor], held_out: dict[str, Tensor]) -> None:
-    for images in stream:
+def _learn_for_an_epoch(
+    method: CLESPDistil, stream: Iterator[Tensor], usual: Tensor, held_out: dict[str, Tensor]
+) -> None:
+    for batch in stream:
+        if not len(images := batch[are_typical(batch, usual)]):
+            continue
         targets, keys = method.targets(images), image_keys(images)
         for key, image in zip(keys, images, strict=True):
             if int(key, 16) % HELD_OUT_EVERY == 0 and len(held_out) < MOST_HELD_OUT:
@@ -86,7 +94,7 @@ def distil(
     normalised: Normalisation | None = None,
     epochs: int = 5,
     lr: float = 1e-3,
-    flip: bool = True,
+    flip: bool = False,
 ) -> nn.Module:
     """A copy of `student`, taught by CLESP+ on `models`, without labels. See docs/clesp_distil.md.
 
@@ -100,20 +108,31 @@ def distil(
     with torch.inference_mode(False), torch.enable_grad():
         learner, unadapted = (copy_as_member(given, normalised) for _ in range(2))
         teachers = [copy_as_member(model, normalised) for model in originals]
-        for images in islice(_images(batches, learner, "distil, a first look"), 1):
-            look_at([learner, unadapted, *teachers], images)
+        sample, seen = Sample(), 0
+        for images in _images(batches, learner, "distil, a first look"):
+            sample.add(images, seen, math.inf)
+            seen += len(images)
+        if not seen:
+            raise UserError("There are no images to distil from.")
+        look_at([learner, unadapted, *teachers], usual := sample.typical(learner.mean))
         method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
         held_out: dict[str, Tensor] = {}
         for epoch in range(1, epochs + 1):
-            _learn_for_an_epoch(method, _images(batches, learner, f"distil, epoch {epoch} of {epochs}"), held_out)
+            _learn_for_an_epoch(
+                method, _images(batches, learner, f"distil, epoch {epoch} of {epochs}"), usual, held_out
+            )
         if not method.steps or len(held_out) < 2:
             raise UserError(f"{len(method.answers)} different images are too few to distil from. Give some hundreds.")
-        (taught,) = method.networks()
-        if not _is_better(taught, unadapted, method, held_out.values()):
+        (average,) = method.networks()
+        layers = [name for name, layer in average.named_modules() if layer in batch_norms(average)]
+        taught = with_statistics(average, usual, dict.fromkeys(layers, 1.0))  # of the whole stream, not of its end
+        is_better = _is_better(taught, unadapted, method, held_out.values())
+        network = (taught if is_better else unadapted).get_submodule("network")
+        vars(network)["exported_as"] = "adapted" if is_better else "source"
+        if not is_better:
             warnings.warn(
                 f"On {len(held_out)} held-out images the student is not clearly closer to its teacher than it was, so "
                 "it comes back unchanged. If the images are shifted, give more of them, shuffled, or a lower lr.",
                 stacklevel=2,
             )
-            return as_given(unadapted.network, set_up_of(given))
-        return as_given(ordinary_copy(taught.get_submodule("network")), set_up_of(given))
+        return as_given(network, set_up_of(given))

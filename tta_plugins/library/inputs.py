@@ -1,6 +1,6 @@
 """A user's models and batches, as the members and the images in [0, 1] that methods take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -45,7 +45,7 @@ def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[f
 
 def copy_as_member(model: nn.Module, normalised: Normalisation | None) -> Member:
     if not isinstance(model, nn.Module) or any(isinstance(part, Method) for part in model.modules()):
-        raise UserError(f"A model must be a classifier that is a torch.nn.Module; not a {type(model).__name__}.")
+        raise UserError(f"A model must be a torch.nn.Module; not a {type(model).__name__}.")
     copy: Any = ordinary_copy(model)
     if any(weight.is_floating_point() and weight.element_size() < 4 for weight in copy.parameters()):
         copy.float()  # in 16 bits, a step is too small to change a weight
@@ -53,6 +53,19 @@ def copy_as_member(model: nn.Module, normalised: Normalisation | None) -> Member
     if copy in zero_shot_members(copy):  # it expects [0, 1], and must take what the other models do
         copy.mean, copy.std = (copy.mean - member.mean) / member.std, copy.std / member.std
     return member
+
+
+def images_and_labels(batch: Any) -> Sequence[Any]:
+    """Of a batch as the loaders of torch and of Hugging Face give it. The labels may be missing."""
+    if isinstance(batch, Mapping):
+        pictures = [value for value in batch.values() if isinstance(value, Tensor) and value.dim() == 4]
+        if "pixel_values" not in batch and len(pictures) != 1:
+            raise UserError(f"A batch has the keys {', '.join(map(str, batch))}. Put its images under pixel_values.")
+        return [
+            batch.get("pixel_values", next(iter(pictures), None)),
+            *(batch[k] for k in ("labels", "label") if k in batch),
+        ]
+    return batch if isinstance(batch, list | tuple) and batch else [batch]
 
 
 def look_at(members: Sequence[Member], images: Tensor) -> None:

@@ -1,16 +1,21 @@
 """The contract that every method must keep, as one function for a test to call."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tta_plugins.config.registry import method_class
 from tta_plugins.core.ensemble import EnsembleMethod, as_ensemble, depends_on_batch
 from tta_plugins.core.method import Method
+from tta_plugins.errors import UserError
+from tta_plugins.models.member import Member
+from tta_plugins.models.zero_shot import TextTower, ZeroShot
 
 _CLASSES = 4
 
@@ -20,6 +25,30 @@ def _network(norm: Callable[[int], nn.Module], width: int) -> nn.Module:
     head = nn.Linear(width * 16, _CLASSES)
     nn.init.normal_(head.weight, std=0.5)  # confident enough to pass the methods' entropy filters
     return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(), head)
+
+
+class _Letters(TextTower):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(128, 8)
+
+    def tokens(self, texts: Sequence[str]) -> Tensor:
+        return torch.tensor([list(text.ljust(24, "\0").encode()) for text in texts])
+
+    def token_embedding(self) -> nn.Module:
+        return self.embedding
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens).sum(1)
+
+
+def _vision_language_model() -> nn.Module:
+    """With a ViT, for the methods that take no plain network."""
+    from timm.models.vision_transformer import VisionTransformer
+
+    vit, text = VisionTransformer(8, 4, num_classes=0, embed_dim=8, depth=2, num_heads=2), _Letters()
+    features = F.normalize(torch.randn(_CLASSES, 8))
+    return Member(ZeroShot(vit, features, 10.0, 0.0, "abcd", partial(deepcopy, text)), side=8, head="head")
 
 
 def _batch(seed: int, size: int) -> Tensor:
@@ -63,11 +92,16 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
 
     images, method = _batch(3, sizes[0]), build()
     with torch.no_grad():
+        torch.manual_seed(3)  # `predict` may draw views
         before = method.predict(images)
-    logits = Method.forward(method, images)
+    torch.manual_seed(3)
+    logits = method.adapt(images).detach()
     _require(torch.equal(images, _batch(3, sizes[0])), "leave the images as they are")
     _require(not (_are_probabilities(logits) or _are_probabilities(before)), "return logits, not probabilities")
-    _require(not predicts_first or torch.allclose(logits, before, atol=1e-4), "predict before it learns")
+    _require(
+        not predicts_first or torch.allclose(logits, before, atol=1e-4),
+        "predict before it learns, or set predicts_first to False",
+    )
     if not depends_on_batch(method):
         with torch.no_grad():
             alike = torch.allclose(method.predict(images)[:, :1], method.predict(images[:1]), atol=1e-3)
@@ -75,12 +109,12 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
 
 
 def check_method(
-    method: str | type[Method], *, predicts_first: bool = True, batch_size: int = 40, **arguments: Any
+    method: str | type[Method], *, predicts_first: bool | None = None, batch_size: int = 40, **arguments: Any
 ) -> None:
     """Raise `AssertionError` unless the method, built with `arguments`, keeps the contract.
 
     It runs on tiny BatchNorm, GroupNorm and LayerNorm networks, with a short batch and a batch of one.
-    Set `predicts_first` to False if `adapt` does not return what `predict` would, as when it averages views.
+    A method that refuses those gets a tiny vision-language model. `predicts_first` is by default the method's own.
     """
     kind = method_class(method) if isinstance(method, str) else method
     source = (_batch(0, 8), torch.arange(8) % _CLASSES) if kind.needs_source_labels else _batch(0, 8)
@@ -89,12 +123,17 @@ def check_method(
         lambda width: nn.GroupNorm(2, width),
         lambda width: nn.LayerNorm([width, 4, 4]),
     ]
+    offered, sizes = {"source": [source], "num_classes": _CLASSES}, [batch_size, batch_size, batch_size // 6 + 1, 1]
+
+    def build(members: list[nn.Module]) -> EnsembleMethod:
+        return as_ensemble(kind, deepcopy(members), arguments, offered)
+
     with torch.random.fork_rng(devices=[]):
-        for norm in norms:
-            torch.manual_seed(0)
-            members = [_network(norm, width) for width in (4, 6, 8)]
-
-            def build(members: list[nn.Module] = members) -> EnsembleMethod:
-                return as_ensemble(kind, deepcopy(members), arguments, {"source": [source], "num_classes": _CLASSES})
-
-            _check(build, [batch_size, batch_size, batch_size // 6 + 1, 1], predicts_first)
+        torch.manual_seed(0)
+        ensembles = [[_network(norm, width) for width in (4, 6, 8)] for norm in norms]
+        try:
+            build(ensembles[0])
+        except UserError:
+            ensembles = [[_vision_language_model() for _ in range(2)]]
+        for members in ensembles:
+            _check(partial(build, members), sizes, kind.predicts_first if predicts_first is None else predicts_first)

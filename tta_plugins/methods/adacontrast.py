@@ -32,6 +32,7 @@ class AdaContrast(FeatureMethod):
     key_labels: Tensor
     bank_features: Tensor
     bank_probs: Tensor
+    predicts_first = False
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2e-4, weight_decay=1e-4), **options: Any) -> None:
         super().__init__(model, **options)

@@ -55,7 +55,7 @@ class CLESP(EnsembleMethod):
     trained = option("CLESP.PARAMS", "all_but_bn", choices=("all_but_bn", "all", "norm"))
     loss_scale = option("CLESP.LOSS_SCALE", 1e-10, above=0)
     guard = option("CLESP.GUARD", 0.99, low=0, high=1)
-    least_members = 2
+    least_members, segments = 2, True
 
     def __init__(
         self, members: Iterable[nn.Module], optim: Optim = Optim(), *, chunk_size: int = 0, **options: Any
@@ -103,6 +103,7 @@ class CLESP(EnsembleMethod):
             run = partial(checkpoint, logits_of, use_reentrant=False, preserve_rng_state=False)
         logits = stacked(run(member, images) for member in self.members)
         loss, samples = self.student_loss(logits)
+        loss = loss / (logits.shape[1] // len(images))  # an image's pixels together count as one sample
         self.optimizer.accumulate(loss * self.loss_scale)
         return logits.detach(), loss.detach(), samples
 
@@ -134,6 +135,7 @@ class CLESP(EnsembleMethod):
         self.optimizer.zero_grad()
         parts, part_losses, samples = zip(*map(self._forward_and_backward, self._chunks(images)), strict=True)
         logits = checks.finite(torch.cat(parts, dim=1))
+        self.log(loss=sum(part_losses) / len(images), kept=sum(samples) / logits.shape[1])
         if self.guard:
             has_moved = self.optimizer.state or isinstance(self.optimizer, SGD)  # which may keep no state
             unadapted = self._unadapted_logits(images) if has_moved else logits

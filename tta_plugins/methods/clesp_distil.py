@@ -13,7 +13,7 @@ from tta_plugins.core.losses import cross_entropy
 from tta_plugins.core.norm import batch_norms, stored, tracking_statistics, use_statistics, using
 from tta_plugins.core.optim import Optim
 from tta_plugins.core.state import image_keys
-from tta_plugins.declarations import option, register
+from tta_plugins.declarations import MIRROR, register
 from tta_plugins.errors import UserError
 from tta_plugins.methods.clesp_plus import CLESPPlus
 
@@ -28,7 +28,7 @@ def _weights_and_statistics(network: nn.Module) -> list[Tensor]:
 class CLESPDistil(EnsembleMethod):
     """`members` are the students, and moving averages of them predict. The `teachers` are by default their copies."""
 
-    flip = option("CLESP_PLUS.FLIP", True)
+    flip = MIRROR
     depends_on_batch = False
 
     def __init__(

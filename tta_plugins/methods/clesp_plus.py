@@ -1,12 +1,10 @@
 """CLESP+. docs/clesp_plus.md gives the algorithm."""
 
-import logging
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,164 +14,98 @@ from tta_plugins.core import losses, norm
 from tta_plugins.core.augment import in_one_size, per_image_view
 from tta_plugins.core.averaging import SourceWeights, move_towards
 from tta_plugins.core.ensemble import EnsembleMethod, stacked
-from tta_plugins.core.export import ordinary_copy, with_statistics
+from tta_plugins.core.export import in_chunks, ordinary_copy, with_statistics
 from tta_plugins.core.norm import BatchNorm, batch_norms, norm_parameters
 from tta_plugins.core.optim import Optim, without_autocast
 from tta_plugins.core.state import KeptImages
-from tta_plugins.declarations import option, register
+from tta_plugins.declarations import MIRROR, option, register
 from tta_plugins.errors import UserError
-from tta_plugins.methods.views import (
-    LEAST_BATCH,
-    PATIENCE,
-    RESTORED,
-    SHARE,
-    SHARPNESS,
-    SOURCE,
-    SPAN,
-    TAPERED,
-    Candidate,
-    Memory,
-    Views,
-    filtered_share,
-    score,
-    weighed,
-)
-from tta_plugins.models.member import Member
-from tta_plugins.records.health import crowding
+from tta_plugins.methods import stream_tests, views
+from tta_plugins.methods.stream_tests import CANDIDATES, FAR, PATIENCE, SOURCE, is_correlated, is_uneven
+from tta_plugins.methods.views import DESPECKLED, GIVEN, LEAST_BATCH, RESTORED, SPAN, Memory
+from tta_plugins.models import filters
+from tta_plugins.models.member import Member, as_rows, logits_of
+
+ALPHA = 0.35  # the stream's part in BatchNorm's statistics, on the two filtered views
+LAYERS_TO_CORRECT = 4  # each layer mends only that part of a shift, so a shallow member needs a larger one
+EARLY = 1 / 3  # of a member's depth: a corruption shows there, and the mix of classes hardly does
+CENTRING = 0.5  # of the mean logits, which is subtracted
+FEW = 2 * LEAST_BATCH  # images: those that the second candidate answers, and the fewest for a step
+
+
+def _filtered_alpha(layers: int) -> float:
+    return min(1.0, max(ALPHA, LAYERS_TO_CORRECT / layers)) if layers else ALPHA
+
+
+def alphas(candidate: str, layers: int, early_only: bool) -> list[float]:
+    """For each BatchNorm layer of a member."""
+
+    def alpha(depth: float) -> float:
+        if candidate == SOURCE or (early_only and depth >= EARLY):
+            return 0.0
+        return max(0.0, 1 - depth / (2 * EARLY)) if candidate == GIVEN else _filtered_alpha(layers)
+
+    return [alpha(number / layers) for number in range(layers)]
 
 
 class BlendedStatistics:
     """Outside `blending`, the members' layers use their batch's statistics."""
 
     def __init__(self, members: Sequence[nn.Module], memory: Memory) -> None:
-        self.memory, self.name, self.shares = memory, "", list[float]()
-        self.layer_counts = [len(norm.batch_norms(member)) for member in members]
-        for number, layer in enumerate(layer for member in members for layer in norm.batch_norms(member)):
+        self.memory, self.name, self.alphas = memory, "", list[float]()
+        self.layer_counts = [len(batch_norms(member)) for member in members]
+        for number, layer in enumerate(layer for member in members for layer in batch_norms(member)):
             norm.switch_layer(layer, partial(self._normalise, number))
 
     @contextmanager
-    def blending(self, name: str, shares: list[float]) -> Iterator[None]:
-        """`shares` has one for each layer of each member. Small batches are topped up from the memory of `name`."""
-        self.name, self.shares = name, shares
+    def blending(self, candidate: str, early_only: bool) -> Iterator[None]:
+        """Small batches are topped up from the candidate's memory."""
+        self.name = candidate
+        self.alphas = [alpha for layers in self.layer_counts for alpha in alphas(candidate, layers, early_only)]
         try:
             yield
         finally:
-            self.shares = []
+            self.alphas = []
 
     def _normalise(self, number: int, layer: BatchNorm, features: Tensor) -> Tensor:
-        if not self.shares:
+        if not self.alphas:
             return norm.batch_statistics(layer, features)
         stored_mean, stored_variance = norm.stored(layer)
-        if not self.shares[number]:
+        if not self.alphas[number]:
             return norm.normalise(layer, features, stored_mean, stored_variance)
         mean, variance = norm.moments(features)
         # Moments about the stored mean can be averaged over batches, and stay small enough for float32.
         about_stored = torch.stack([mean - stored_mean, variance + (mean - stored_mean) ** 2])
         offset, square = self.memory.mean(f"{self.name}/layer {number}", about_stored, len(features))
         measured = stored_mean + offset, (square - offset**2).clamp_min(0)
-        return norm.normalise(layer, features, *norm.blend(layer, measured, self.shares[number]))
+        return norm.normalise(layer, features, *norm.blend(layer, measured, self.alphas[number]))
 
 
-NEIGHBOURS = 8  # on each side
-LEAST_CORRELATION = 0.015  # a change of domain in a shuffled stream gives up to about this
-UNEVEN, FEW = 0.055, 0.15  # crowding: from the first nothing is learned, and from the second there is a prior
-
-
-class Classes(NamedTuple):
-    look_even: bool
-    log_prior: Tensor  # to add to the logits
-
-
-def _neighbours(rows: int, among: Tensor) -> Tensor:
-    """For each of the last `rows` images, which others are its neighbours."""
-    places = torch.arange(len(among), device=among.device)
-    distance = (places[-rows:, None] - places).abs()
-    return ((distance > 0) & (distance <= NEIGHBOURS)).to(among)
-
-
-def _neighbours_are_alike(probs: Tensor) -> bool:
-    """By three standard errors."""
-    centred, near = probs - probs.mean(0), _neighbours(len(probs), probs)
-    likeness, pairs = centred @ centred.T, near.sum().clamp_min(1)
-    standard_error = (likeness.square().mean() / (pairs / 2)).sqrt()
-    least = LEAST_CORRELATION * likeness.diagonal().mean() + 3 * standard_error + 1e-6
-    return bool((likeness * near).sum() / pairs > least)
-
-
-def is_ordered(memory: Memory) -> bool:
-    return memory.values.get("ordered for", 0) > 0
-
-
-def judge_classes(restored: Tensor, answer: Tensor, memory: Memory) -> Classes:
-    """From this batch's probabilities: the restored view's, which no centring has evened out, and the answer's."""
-    answers, images = memory.last("answers", answer, SPAN), len(answer)
-    crowded = float(crowding(answers.sum(0), answers.square().sum()))
-    if _neighbours_are_alike(memory.last("restored answers", restored, SPAN)):
-        memory.values["ordered for"] = PATIENCE
-    else:  # within a long run there is nothing to correlate
-        memory.values["ordered for"] = memory.values.get("ordered for", 0) - images if crowded > UNEVEN else 0
-    evidence = _neighbours(images, answers) @ answers if is_ordered(memory) else answers.sum(0) * (crowded > FEW)
-    counts = evidence + 1 / answer.shape[1]  # an even mix, as one more image
-    return Classes(crowded <= UNEVEN and not is_ordered(memory), (counts / counts.mean(-1, keepdim=True)).log())
-
-
-def _centre(network: nn.Module, images: Tensor, logits: Tensor, centring: float) -> Tensor:
-    """Through the bias of the head, where there is one. Returns the logits as they then are."""
-    member = Member.of(network)
-    try:
+def _centre(member: Member, images: Tensor, amount: float) -> None:
+    """Through the bias of a classifier's head, where there is one."""
+    with suppress(UserError):
         head = member.head_layer(images)
-    except UserError:
-        return logits
-    if not isinstance(head, nn.Linear) or head.bias is None:
-        return logits
-    centre = centring * logits.mean(0)
-    head.bias[slice(None) if member.class_mask is None else member.class_mask] -= centre.to(head.bias)
-    return logits - centre
+        if amount and isinstance(head, nn.Linear) and head.bias is not None:
+            mean = torch.cat([member(chunk) for chunk in in_chunks(images)]).mean(0)
+            head.bias[slice(None) if member.class_mask is None else member.class_mask] -= amount * mean.to(head.bias)
 
 
-def as_candidate(
-    candidate: Candidate, members: Sequence[nn.Module], images: Tensor, centring: Sequence[float], early_only: bool
-) -> tuple[float, list[nn.Module]]:
-    """Copies with the candidate's statistics of the images as given, after their score on those."""
-    copies, answers = [], []
-    for member, amount in zip(members, centring, strict=True):
-        names = {layer: name for name, layer in member.named_modules()}
-        layers = [names[layer] for layer in batch_norms(member)]
-        shares = dict(zip(layers, candidate.shares(len(layers), early_only), strict=True))
-        copies.append(with_statistics(member, images, shares))
-        vars(copies[-1])["exported_as"] = candidate.name
-        logits = torch.cat([copies[-1](chunk) for chunk in images.split(64)]).float()
-        answers.append(_centre(copies[-1], images, logits, amount) if amount else logits)
-    return score(candidate, torch.stack(answers), Memory()), copies
-
-
-log = logging.getLogger(__name__)
-CENTRING = 0.5  # of the mean logits, which is subtracted; less for a member whose larger share leaves less to mend
-
-
-class Answer(NamedTuple):
-    logits: Tensor  # (members, batch, classes)
-    log_prior: Tensor | float
-    restored: Tensor  # the view to learn on, as it looks much the same in every domain
-    doubt: float  # 1 less the best score; 0 if nothing should be learned
-
-
-@register("clesp_plus", "CLESP+", revision=3)
+@register("clesp_plus", "CLESP+", revision=4)
 class CLESPPlus(EnsembleMethod):
-    """Adapts the norm layers of `members` in place. Set `flip` to False where a mirror image changes the class."""
+    """Adapts the norm layers of `members` in place. Set `flip` to True if no mirror image changes its class."""
 
     teacher = option("CLESP_PLUS.TEACHER", "paper", choices=("paper", "self"))
     loss = option("CLESP_PLUS.LOSS", "symmetric", choices=tuple(losses.TO_TARGET))
     filtered_views = option("CLESP_PLUS.VIEWS", True)
     despeckle = option("CLESP_PLUS.DESPECKLE", True)
-    sharpness = option("CLESP_PLUS.SHARPNESS", SHARPNESS, low=0)
-    flip = option("CLESP_PLUS.FLIP", True)
+    sharpness = option("CLESP_PLUS.SHARPNESS", views.SHARPNESS, low=0)
+    flip = MIRROR
     balance = option("CLESP_PLUS.BALANCE", True)
     augment = option("CLESP_PLUS.AUGMENT", True)
     pull = option("CLESP_PLUS.PULL", 0.01, low=0, high=1)
     watch_skew = option("CLESP_PLUS.WATCH_SKEW", True)
     use_prior = option("CLESP_PLUS.PRIOR", True)
-    depends_on_batch = True
+    depends_on_batch = segments = True
 
     def __init__(self, members: Iterable[nn.Module], optim: Optim = Optim(lr=2e-3), **options: Any) -> None:
         super().__init__(members, **options)
@@ -182,52 +114,90 @@ class CLESPPlus(EnsembleMethod):
         self.source = SourceWeights(self.optimizer.trained)
         self.memory = Memory()
         self.statistics = BlendedStatistics(self.networks(), self.memory)
-        self.views = Views(self.filtered_views, self.despeckle, self.flip)
         self.distance = losses.TO_TARGET[self.loss]
-        self.waiting = KeptImages()  # to learn on, each with its logits  # to learn on, each with its logits
+        self.waiting = KeptImages()  # to learn on, each with its logits
 
     def _source_weights(self, member: nn.Module) -> dict[str, Tensor]:
         at_start = dict(zip(self.optimizer.trained, self.source.values(), strict=True))
         return {name: at_start[weight] for name, weight in member.named_parameters() if weight in at_start}
 
-    def _centring(self, candidate: Candidate) -> list[float]:
-        """By member. The mean of a run of one class says what that class is, so it stays."""
-        amount = 0.0 if candidate is SOURCE or is_ordered(self.memory) else CENTRING
-        return [amount * (1 - filtered_share(layers)) / (1 - SHARE) for layers in self.statistics.layer_counts]
+    def _view(self, candidate: str) -> str:
+        is_off = not self.filtered_views or (candidate == DESPECKLED and not self.despeckle)
+        return GIVEN if is_off or candidate == SOURCE else candidate
 
-    def _run(self, candidate: Candidate, view: Tensor) -> Tensor:
-        early_only = is_ordered(self.memory)
-        shares = [share for layers in self.statistics.layer_counts for share in candidate.shares(layers, early_only)]
-        with self.statistics.blending(candidate.name, shares):
-            if candidate is SOURCE:
-                return stacked([functional_call(each, self._source_weights(each), view) for each in self.members])
-            return super().predict(view)
+    def _centring(self) -> list[float]:
+        """By member: less where a larger alpha leaves less to mend. In a run of one class, the mean is the answer."""
+        amount = 0.0 if is_correlated(self.memory) else CENTRING
+        return [amount * (1 - _filtered_alpha(layers)) / (1 - ALPHA) for layers in self.statistics.layer_counts]
+
+    def _run(self, candidate: str, images: Tensor) -> Tensor:
+        view = views.view_of(self._view(candidate), images, self.memory)
+        with self.statistics.blending(candidate, is_correlated(self.memory)):
+            if candidate == SOURCE:
+                outputs = (functional_call(each, self._source_weights(each), view) for each in self.members)
+                return stacked(as_rows(each, view) for each in outputs)
+            mirrors = self.flip and self.filtered_views and candidate == DESPECKLED
+            logits = views.on_mirrored(super().predict, view) if mirrors else super().predict(view)
+        if logits.shape[1] > len(images):  # a scene's classes are never even
+            return logits
+        mean = self.memory.mean(f"{candidate}/logits", logits.mean(1, keepdim=True), len(images))
+        return logits - mean * logits.new_tensor(self._centring()).view(-1, 1, 1)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Of the last trial."""
+        return self.memory.values.get("scores", {SOURCE: 0.0})
+
+    @property
+    def answering(self) -> list[str]:
+        """The candidates that are not far behind, from the best. Among a run's few classes, none is ruled out."""
+        least = -math.inf if is_correlated(self.memory) or not self.sharpness else max(self.scores.values()) - FAR
+        return sorted((name for name in self.scores if self.scores[name] >= least), key=lambda name: -self.scores[name])
+
+    def verdict(self) -> str:
+        """What `health` reports. While it is "hurts", the unadapted members answer alone."""
+        if self.memory.values.get("since trial", 0) < LEAST_BATCH:
+            return "unsure"
+        return "hurts" if self.answering == [SOURCE] else "unsure" if SOURCE in self.answering else "helps"
+
+    def _answer_in_trial(self, images: Tensor) -> Tensor:
+        logits = {name: self._run(name, images) for name in CANDIDATES}
+        self.memory.values["scores"] = stream_tests.candidate_scores(logits, len(images), self.memory, self.watch_skew)
+        return views.weighted_mean({name: logits[name] for name in self.answering}, self.scores, self.sharpness)
+
+    def _answer_between_trials(self, images: Tensor) -> Tensor:
+        leader, *others = self.answering
+        logits = self._run(leader, images)
+        if not others:
+            return logits
+        if len(images) <= FEW or logits.shape[1] > len(images):
+            both = {leader: logits, others[0]: self._run(others[0], images)}
+            return views.weighted_mean(both, self.scores, self.sharpness)
+        unsure = logits.softmax(2).mean(0).amax(1).topk(FEW, largest=False).indices
+        both = {leader: logits[:, unsure], others[0]: self._run(others[0], images[unsure])}
+        return logits.index_copy(1, unsure, views.weighted_mean(both, self.scores, self.sharpness))
 
     @torch.no_grad()
-    def _answer(self, images: Tensor) -> Answer:
-        views, uncentred = {}, {}
-
-        def logits_of(candidate: Candidate) -> Tensor:
-            views[candidate] = self.views.of(candidate, images, self.memory)
-            logits = uncentred[candidate] = self._run(candidate, views[candidate])
-            mean = self.memory.mean(f"{candidate.name}/logits", logits.mean(1, keepdim=True), len(images))
-            return logits - mean * logits.new_tensor(self._centring(candidate)).view(-1, 1, 1)
-
-        logits, leader, best_score = weighed(logits_of, self.memory, self.sharpness)
-        doubt = 0.0 if leader is SOURCE and self.sharpness else min(1.0, 1 - best_score)
-        if not self.watch_skew:
-            return Answer(logits, 0.0, views[RESTORED], doubt)
+    def _answer(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The members' logits, and the log prior to add to them."""
+        age = self.memory.values.get("since trial", 0)
+        if stream_tests.has_changed(images, self.memory) or age >= PATIENCE:
+            age = 0
+            self.memory.forget(*(f"{name}/" for name in CANDIDATES))
+        self.memory.values["since trial"] = age + len(images)
+        is_trial = age < SPAN or is_correlated(self.memory)
+        logits = self._answer_in_trial(images) if is_trial else self._answer_between_trials(images)
+        if not self.watch_skew or logits.shape[1] > len(images):
+            return logits, 0.0
         with without_autocast(images):
-            classes = judge_classes(uncentred[RESTORED].softmax(2).mean(0), logits.softmax(2).mean(0), self.memory)
-        return Answer(logits, classes.log_prior * self.use_prior, views[RESTORED], doubt * classes.look_even)
+            return logits, stream_tests.log_prior(logits.softmax(2).mean(0), self.memory) * self.use_prior
 
     def predict(self, images: Tensor) -> Tensor:
         with self.memory.left_as_it_is():
-            answer = self._answer(images)
-        return answer.logits + answer.log_prior
+            return torch.add(*self._answer(images))
 
-    def _targets(self, logits: Tensor) -> Tensor:
-        """Probabilities: one set for the ensemble, or one per member if each teaches itself."""
+    def teacher_probs(self, logits: Tensor) -> Tensor:
+        """The targets: one set for the ensemble, or one per member if each teaches itself."""
         teachers = logits if self.teacher == "self" else losses.of_member(logits, losses.elect(logits).teacher)[None]
         probs = (2 * teachers).softmax(2)  # squared, which sharpens them
         if not self.balance:
@@ -237,51 +207,71 @@ class CLESPPlus(EnsembleMethod):
         self.memory.values["target mix"] = earlier.lerp(probs.mean(1), rate)
         return torch.stack([losses.balance(*pair, rate) for pair in zip(probs, earlier, strict=True)])
 
-    def _learn(self, images: Tensor, logits: Tensor, doubt: float) -> None:
-        targets = self._targets(logits)
-        # Half of the batch is learned on. Where most answers are good, the surest half alone would teach little.
-        surest = targets.mean(0).amax(1).topk(int(len(images) * max(0.5, 1 - doubt))).indices
-        chosen = surest[torch.randperm(len(surest))[: len(images) // 2]]
+    def _learn(self, images: Tensor, logits: Tensor) -> None:
+        uncertainty = min(1.0, 1 - max(self.scores.values()))
+        targets = self.teacher_probs(logits)
+        # Where most answers are good, the surest alone would teach little.
+        surest = targets.mean(0).amax(1).topk(int(len(images) * max(0.5, 1 - uncertainty))).indices
+        chosen = surest[torch.randperm(len(surest))[: max(LEAST_BATCH, len(images) // 3)]]
         targets = targets[:, chosen].clamp_min(1e-8).log()
-        seen = per_image_view(images[chosen], self.views.mirrors(self.memory)) if self.augment else images[chosen]
+        # The restored view looks much the same in every domain, so what is learned on it outlasts a change.
+        seen = views.view_of(self._view(RESTORED), images[chosen], Memory())
+        seen = per_image_view(seen, self.flip) if self.augment else seen
         self.optimizer.zero_grad()
         parts = []
         for member, target in zip(self.members, targets.expand(len(self.members), -1, -1), strict=True):
             parts.append(self.distance(member(seen), target).mean() / len(self.members))
             self.optimizer.accumulate(parts[-1])  # so that one member's graph is alive at a time
-        self.optimizer.apply_gradients(
-            torch.stack(parts).sum(), lr_factor=doubt * math.sqrt(min(1, len(images) / SPAN))
-        )
-        pull = 1 - (1 - self.pull) ** (len(chosen) / LEAST_BATCH)
-        move_towards(self.optimizer.trained, self.source.values(), pull)
-
-    def _learn_when_enough(self, images: Tensor, logits: Tensor, doubt: float) -> None:
-        self.waiting.items += zip(images.detach().clone(), logits.unbind(1), strict=True)
-        if len(self.waiting.items) >= 2 * LEAST_BATCH:
-            images = in_one_size([waited[None].to(images) for waited, _ in self.waiting.items])
-            logits = torch.stack([known.to(logits) for _, known in self.waiting.items], dim=1)
-            self.waiting.items = []
-            self._learn(images, logits, doubt)
+        step = uncertainty * math.sqrt(min(1, len(images) / SPAN))
+        self.optimizer.apply_gradients(loss := torch.stack(parts).sum(), lr_factor=step)
+        move_towards(self.optimizer.trained, self.source.values(), 1 - (1 - self.pull) ** (len(images) / FEW))
+        self.log(loss=loss)
 
     def adapt(self, images: Tensor) -> Tensor:
-        answer = self._answer(images)
-        if self.optimizer.param_groups[0]["lr"] and answer.doubt > 0:
-            self._learn_when_enough(answer.restored, answer.logits, answer.doubt)
-        return answer.logits + answer.log_prior
+        logits, prior = self._answer(images)
+        self.log(score=max(self.scores.values()), answered_by_adapted=self.answering != [SOURCE])
+        are_even = logits.shape[1] == len(images) and not is_uneven(self.memory)
+        is_ahead = self.answering[0] != SOURCE or not self.sharpness
+        if are_even and is_ahead and self.optimizer.param_groups[0]["lr"]:
+            self.waiting.items += zip(images.detach().clone(), logits.unbind(1), strict=True)
+            if len(self.waiting.items) >= FEW:
+                waited, self.waiting.items = self.waiting.items, []
+                known = torch.stack([each.to(logits) for _, each in waited], dim=1)
+                self._learn(in_one_size([image[None].to(images) for image, _ in waited]), known)
+        return logits + prior
+
+    def _frozen(self, candidate: str, images: Tensor, view: bool) -> list[nn.Module]:
+        """Ordinary members that answer as the candidate does on these images."""
+        copies: list[nn.Module] = []
+        for member, centring in zip(self.members, self._centring(), strict=True):
+            copy = Member.of(ordinary_copy(member))
+            if candidate == SOURCE:
+                (copy if isinstance(member, Member) else copy.network).load_state_dict(
+                    self._source_weights(member), False
+                )
+                copies.append(copy)
+                continue
+            if view and self._view(candidate) == RESTORED:
+                vars(copy.network)[filters.VIEW] = filters.restoring_gain(filters.dct(images).square().mean(0))
+            elif view and self._view(candidate) == DESPECKLED:
+                vars(copy.network)[filters.VIEW] = torch.zeros(0)
+            layers = [name for name, layer in copy.named_modules() if layer in batch_norms(layer)]
+            own = alphas(candidate, len(layers), is_correlated(self.memory))
+            copies.append(with_statistics(copy, images, dict(zip(layers, own, strict=True))))
+            _centre(Member.of(copies[-1]), images, centring)
+        return copies
 
     @torch.no_grad()
-    def export(self, images: Tensor) -> list[nn.Module]:
-        """As the candidate that scores best on the images as given."""
-        unadapted = [ordinary_copy(member) for member in self.members]
-        for copy, member in zip(unadapted, self.members, strict=True):
-            copy.load_state_dict(self._source_weights(member), strict=False)
-        options = []
-        for candidate in (SOURCE, TAPERED, RESTORED) if len(images) >= LEAST_BATCH else (SOURCE,):
-            members = unadapted if candidate is SOURCE else self.networks()
-            options.append(as_candidate(candidate, members, images, self._centring(candidate), is_ordered(self.memory)))
-        _, copies = max(options, key=lambda option: option[0])
-        if (chosen := copies[0].exported_as) == SOURCE.name:
-            why = "score best on the last images" if len(options) > 1 else f"stay, after only {len(images)} image(s)"
-            warnings.warn(f"The export is the candidate '{chosen}': the unadapted models {why}.", stacklevel=1)
-        log.info("The export is the candidate '%s'.", chosen)
-        return copies
+    def export(self, images: Tensor, view: bool = True) -> list[nn.Module]:
+        """The candidate that wins a trial on these images. Without `view`, each gets them as they are."""
+        frozen = {name: self._frozen(name, images, view) for name in CANDIDATES}
+        logits = {
+            name: torch.cat([stacked(logits_of(m, x) for m in frozen[name]) for x in in_chunks(images)], 1)
+            for name in frozen
+        }
+        scores = stream_tests.candidate_scores(logits, len(images), Memory(), self.watch_skew)
+        is_too_few = logits[SOURCE].shape[1] < LEAST_BATCH
+        best = SOURCE if is_too_few else max(scores, key=scores.__getitem__)
+        for copy in frozen[best]:
+            vars(copy)["exported_as"] = best if view or best in (SOURCE, GIVEN) else "blended"
+        return frozen[best]

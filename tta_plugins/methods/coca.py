@@ -29,6 +29,7 @@ class COCA(EnsembleMethod):
     entropy_margin = ENTROPY_MARGIN
     least_members = 2
     depends_on_batch = True
+    predicts_first = False
 
     def __init__(
         self, members: Iterable[nn.Module], optim: Optim = Optim("SGD", 2.5e-4, nesterov=False), **options: Any

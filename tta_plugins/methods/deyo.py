@@ -25,7 +25,7 @@ def shuffle_patches(images: Tensor, per_side: int) -> Tensor:
     return F.interpolate(shuffled, (height, width), mode="bilinear")
 
 
-@register("deyo", "DeYO", revision=2, vit_lr={2.5e-4: 1e-3})
+@register("deyo", "DeYO", revision=3, vit_lr={2.5e-4: 1e-3})
 class DeYO(NormTuning):
     entropy_cut = option("DEYO.MARGIN", 0.5, above=0)
     entropy_margin = ENTROPY_MARGIN

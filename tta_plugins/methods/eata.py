@@ -1,6 +1,6 @@
 """EATA: entropy of reliable, non-redundant samples, with a Fisher penalty (Niu et al., 2022, arXiv:2204.02610).
 
-With `fisher_alpha` 0 it is the same paper's ETA.
+With `fisher_alpha` 0 it is the same paper's ETA. The defaults are for few classes; cfgs/imagenetc has the paper's.
 """
 
 import math
@@ -17,13 +17,15 @@ from tta_plugins.core.method import NormTuning
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.declarations import ENTROPY_MARGIN, option, register
 from tta_plugins.errors import UserError
+from tta_plugins.models.member import logits_of
 
 
 @register("eata", "EATA", variants={"eta": "ETA", "rdumb": "RDumb"})
 class EATA(NormTuning):
     entropy_margin = ENTROPY_MARGIN
-    similarity_margin = option("EATA.D_MARGIN", 0.05, low=0, high=1)
-    fisher_alpha = option("EATA.FISHER_ALPHA", 2000.0, low=0)
+    similarity_margin = option("EATA.D_MARGIN", 0.4, low=0, high=1)
+    fisher_alpha = option("EATA.FISHER_ALPHA", 1.0, low=0)
+    segments = True
     fisher: Tensor
     anchor: Tensor
 
@@ -47,7 +49,7 @@ class EATA(NormTuning):
         squares = []
         for images in source:
             with torch.enable_grad():
-                logits = self.model(images)
+                logits = logits_of(self.model, images)
                 loss = F.cross_entropy(logits, logits.argmax(1))
             gradients = torch.autograd.grad(loss, self.optimizer.trained, materialize_grads=True)
             squares.append(torch.cat([gradient.flatten() for gradient in gradients]).square())
@@ -55,16 +57,23 @@ class EATA(NormTuning):
             raise UserError("EATA needs clean images for its Fisher estimate. For ETA, set EATA.FISHER_ALPHA 0.")
         return torch.stack(squares).mean(0)
 
-    def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
-        margin = self.entropy_margin * math.log(logits.shape[1])
-        entropies, probs = entropy(logits), logits.detach().softmax(1)
+    @torch.no_grad()
+    def sample_weights(self, logits: Tensor) -> Tensor:
+        """0 for a sample that is unreliable or redundant."""
+        margin, entropies, probs = self.entropy_margin * math.log(logits.shape[1]), entropy(logits), logits.softmax(1)
         kept = entropies < margin
         if self.mean_probs.started:
             kept &= F.cosine_similarity(self.mean_probs.mean[None], probs) < self.similarity_margin
+        if kept.any():
+            self.mean_probs.update(probs[kept].mean(0), rate=0.1)
+        return (margin - entropies).exp() * kept
+
+    def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
+        weights = self.sample_weights(logits)
+        self.log(kept=(kept := weights != 0))
         if not kept.any():
             return None
-        self.mean_probs.update(probs[kept].mean(0), rate=0.1)
-        loss = (entropies[kept] * (margin - entropies[kept].detach()).exp()).mean()
+        loss = (entropy(logits[kept]) * weights[kept]).mean()
         if self.fisher_alpha:
             loss = loss + self.fisher_alpha * (self.fisher * (self._weights() - self.anchor).square()).sum()
         return loss

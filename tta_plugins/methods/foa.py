@@ -1,7 +1,6 @@
 """FOA: a ViT's prompts found by CMA-ES, with forward passes only (Niu et al., 2024, arXiv:2404.01650)."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -80,7 +79,7 @@ class CMA(nn.Module):
         self.step_size *= (self.step_rate / self.damping * (length - 1)).exp()
 
 
-@register("foa", "FOA")
+@register("foa", "FOA", revision=2)
 class FOA(FeatureMethod):
     """Predicts a batch with the best of the prompts that it tries on it."""
 
@@ -91,6 +90,7 @@ class FOA(FeatureMethod):
     best: Tensor
     source_mean: Tensor
     source_std: Tensor
+    predicts_first = False
 
     def __init__(self, model: nn.Module, source: Iterable[Tensor] = (), **options: Any) -> None:
         super().__init__(model, **options)
@@ -156,6 +156,6 @@ class FOA(FeatureMethod):
 
     @torch.no_grad()
     def export(self, images: Tensor) -> list[nn.Module]:
-        warnings.warn("An ordinary ViT cannot hold FOA's prompts: the copy has its shift alone.", stacklevel=1)
+        """An ordinary ViT cannot hold the prompts, so the copy has the shift alone."""
         features = torch.cat([self.embed(chunk)[0] for chunk in images.split(64)])
         return [self.shifted_copy(self.source_mean[-self.width :] - features.mean(0), images)]

@@ -1,9 +1,7 @@
 """LAME: outputs smoothed over similar images in the batch, and no learning (Boudiaf et al., 2022, arXiv:2201.05718)."""
 
-import warnings
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from tta_plugins.core.features import FeatureMethod
@@ -47,7 +45,3 @@ class LAME(FeatureMethod):
 
     def adapt(self, images: Tensor) -> Tensor:
         return self.predict(images)
-
-    def export(self, images: Tensor) -> list[nn.Module]:
-        warnings.warn("LAME changes outputs and no weights, so the copy is unadapted.", stacklevel=1)
-        return super().export(images)

@@ -70,6 +70,7 @@ class MEMO(ModelMethod):
     views = option("TEST.N_AUGMENTATIONS", 32, low=1)
     batch_share = BATCH_ALPHA
     depends_on_batch = False
+    predicts_first = False
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 5e-3), **options: Any) -> None:
         super().__init__(model, **options)

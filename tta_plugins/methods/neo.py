@@ -9,13 +9,14 @@ from tta_plugins.core.features import FeatureMethod
 from tta_plugins.declarations import option, register
 
 
-@register("neo", "NEO", variants={"neo_cont": "NEO-Continual"})
+@register("neo", "NEO", revision=2, variants={"neo_cont": "NEO-Continual"})
 class NEO(FeatureMethod):
     """A batch enters the mean before it is predicted. With a `rate`, the mean is a moving one: NEO-Continual."""
 
     rate = option("NEO.RATE", 0.0, low=0, high=1)
     depends_on_batch = False
     centre: Tensor
+    predicts_first = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)

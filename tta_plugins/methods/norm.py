@@ -20,6 +20,8 @@ from tta_plugins.declarations import BATCH_ALPHA, register
 
 @register("source", "Source")
 class Source(ModelMethod):
+    segments = True
+
     @torch.no_grad()
     def adapt(self, images: Tensor) -> Tensor:
         return self.predict(images)
@@ -46,6 +48,8 @@ class NormAlpha(Source):
 @register("norm_ema", "Norm-EMA")
 class NormEMA(Source):
     """A moving average, as in Marsden and Döbler's framework. A batch enters it before it is predicted."""
+
+    predicts_first = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)

@@ -1,19 +1,33 @@
 """Pseudo-labelling on the norm layers: hard (Lee, 2013), and robust (Rusak et al., 2022, arXiv:2104.12928)."""
 
-from torch import Tensor
+from typing import Any
+
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta_plugins.core.method import NormTuning
+from tta_plugins.core.norm import use_statistics
+from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.declarations import option, register
 
 
 @register("pl", "PL")
 class PseudoLabel(NormTuning):
     threshold = option("PL.THRESHOLD", 0.0, low=0, high=1)
+    segments = True
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
         confident = logits[logits.softmax(1).amax(1) >= self.threshold]
         return F.cross_entropy(confident, confident.argmax(1)) if len(confident) else None
+
+
+@register("tent_acdc", "Tent (as on ACDC)")
+class FrozenPseudoLabel(PseudoLabel):
+    """What papers on ACDC call Tent, after CoTTA's code: hard pseudo-labels, with the stored statistics."""
+
+    def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
+        super().__init__(model, optim, **options)
+        use_statistics(model, None)
 
 
 @register("rpl", "RPL")

@@ -28,10 +28,11 @@ def correct_prior(logits: Tensor) -> Tensor:
     samples, classes = logits.shape
     prior = logits.softmax(1).mean(0)
     smoothing = 1 / min(samples, classes) / prior.max()
-    return logits * (prior + smoothing) / (1 + smoothing * classes)  # the original scales logits, not probabilities
+    # The original scales the logits by the smoothed prior itself. With a mean of 1, that keeps their scale.
+    return logits * classes * (prior + smoothing) / (1 + smoothing * classes)
 
 
-@register("roid", "ROID")
+@register("roid", "ROID", revision=2)
 class ROID(NormTuning):
     weighting = option("ROID.USE_WEIGHTING", True)
     prior_correction = option("ROID.USE_PRIOR_CORRECTION", True)
@@ -39,10 +40,10 @@ class ROID(NormTuning):
     source_momentum = option("ROID.MOMENTUM_SRC", 0.99, low=0, high=1)
     probs_momentum = option("ROID.MOMENTUM_PROBS", 0.9, low=0, high=1)
     temperature = option("ROID.TEMPERATURE", 1 / 3, above=0)
+    predicts_first = False
 
     def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
         super().__init__(model, optim, **options)
-        self.shrinks_logits = self.prior_correction
         self.source = SourceWeights(self.optimizer.trained)
         self.mean_probs = RunningMean()
         self._put_off: list[tuple[Tensor, Tensor]] = []  # augmented images, and their logits without a graph
@@ -59,6 +60,7 @@ class ROID(NormTuning):
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:
         weights = self.sample_weights(logits) if self.weighting else torch.ones_like(logits[:, 0])
         kept = weights != 0
+        self.log(kept=kept)
         per_sample = _soft_likelihood_ratio(logits[kept])
         if self.consistency and kept.any():
             view = cotta_view(images[kept], padding="reflection", degrade=False)
@@ -80,6 +82,7 @@ class ROID(NormTuning):
             view, augmented = self._put_off.pop()
             self.optimizer.accumulate((self.model(view) * augmented.grad).sum())
         self.optimizer.apply_gradients(loss)
+        self.log(loss=loss)
         logits = logits.detach()
         self.ensemble_weights()
         return correct_prior(logits) if self.prior_correction else logits
@@ -88,7 +91,7 @@ class ROID(NormTuning):
 VIT_B_NORM_PARAMETERS = 38_400  # the noise is stated for this many
 
 
-@register("cmf", "CMF")
+@register("cmf", "CMF", revision=2)
 class CMF(ROID):
     """ROID whose weights return to a Kalman-filtered model (Lee and Chang, ICLR 2024)."""
 

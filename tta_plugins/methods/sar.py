@@ -1,7 +1,6 @@
 """SAR: sharpness-aware entropy minimisation on reliable samples, with recovery (Niu et al., 2023, arXiv:2302.12400)."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +13,12 @@ from tta_plugins.core.method import ModelMethod
 from tta_plugins.core.norm import below_top_layers, norm_parameters, use_batch_statistics
 from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import ENTROPY_MARGIN, FREEZE_TOP_LAYERS, option, register
+from tta_plugins.errors import UserError
 
 RADIUS = 0.05
 
 
-@register("sar", "SAR", revision=2, vit_lr={2.5e-4: 1e-3})
+@register("sar", "SAR", revision=3, vit_lr={2.5e-4: 1e-3})
 class SAR(ModelMethod):
     entropy_margin = ENTROPY_MARGIN
     recovery = option("SAR.RESET_CONSTANT_EM", 0.2, low=0)
@@ -27,10 +27,10 @@ class SAR(ModelMethod):
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD"), **options: Any) -> None:
         super().__init__(model, **options)
         if optim.method != "SGD":
-            warnings.warn(f"SAR is defined over SGD: it runs with SGD, not OPTIM.METHOD {optim.method}.", stacklevel=2)
+            raise UserError(f"SAR is defined over SGD, not {optim.method}. Set OPTIM.METHOD SGD.")
         use_batch_statistics(model)
         trained = below_top_layers(model) if self.freeze_top_layers else norm_parameters(model)
-        self.optimizer = replace(optim, method="SGD", nesterov=False)(trained)
+        self.optimizer = replace(optim, nesterov=False)(trained)
         self.mean_loss = RunningMean()
 
     @torch.no_grad()
@@ -46,6 +46,7 @@ class SAR(ModelMethod):
         margin = self.entropy_margin * math.log(logits.shape[1])
         entropies = entropy(logits)
         reliable = entropies < margin
+        self.log(kept=reliable)
         if not reliable.any():
             return logits
         self.optimizer.backward(entropies[reliable].mean())
@@ -57,6 +58,7 @@ class SAR(ModelMethod):
         overwrite(self.optimizer.trained, start)
         if (nearby < margin).any():
             self.optimizer.apply_gradients(loss)
+            self.log(loss=loss)
             if self.mean_loss.update(loss, rate=0.1) < self.recovery:
                 self.reset()
         return logits

@@ -34,7 +34,7 @@ def without_some_low_frequencies(images: Tensor, share: float) -> Tensor:
     return torch.fft.ifft2(torch.fft.fft2(images.float()) * ~dropped).real
 
 
-@register("spa", "SPA", revision=2, vit_lr={2.5e-3: 1e-2})
+@register("spa", "SPA", revision=3, vit_lr={2.5e-3: 1e-2})
 class SPA(FeatureMethod):
     """It damages the images after their normalisation, and clips the noisy ones to -1 and 1, as its authors do."""
 

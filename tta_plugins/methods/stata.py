@@ -1,6 +1,5 @@
 """StatA: Gaussians fitted to the batch, anchored at the texts (Zanella et al., 2025, arXiv:2501.03729)."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -71,7 +70,3 @@ class StatA(FeatureMethod):
 
     def adapt(self, images: Tensor) -> Tensor:
         return self.predict(images)
-
-    def export(self, images: Tensor) -> list[nn.Module]:
-        warnings.warn("StatA changes outputs and no weights, so the copy is unadapted.", stacklevel=1)
-        return super().export(images)

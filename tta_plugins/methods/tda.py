@@ -41,7 +41,7 @@ class _Cache(nn.Module):
         return (likeness @ self.classes.flatten(0, 1)).float()
 
 
-@register("tda", "TDA")
+@register("tda", "TDA", revision=2)
 class TDA(CropMethod):
     """With several `views` it first averages the most confident, so its baseline is then VTE."""
 
@@ -49,6 +49,7 @@ class TDA(CropMethod):
     alpha = option("TDA.ALPHA", 2.0, low=0)
     beta = option("TDA.BETA", 5.0, low=0)
     negative_alpha = option("TDA.NEGATIVE_ALPHA", 0.117, low=0)
+    predicts_first = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         require_zero_shot(model)

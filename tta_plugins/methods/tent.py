@@ -9,5 +9,7 @@ from tta_plugins.declarations import register
 
 @register("tent", "Tent")
 class Tent(NormTuning):
+    segments = True
+
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:
         return entropy(logits).mean()

@@ -20,7 +20,7 @@ def _place_of(context: str, tower: TextTower) -> slice:
     return slice(int((empty != alone).int().argmax()), int((alone != followed).int().argmax()))
 
 
-@register("tpt", "TPT")
+@register("tpt", "TPT", revision=2)
 class TPT(CropMethod):
     """The embeddings of the words before the class's name are learned, and start anew for every image."""
 

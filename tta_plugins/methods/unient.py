@@ -28,7 +28,7 @@ def _chance_of_being_known(likeness: Tensor) -> Tensor:
     return torch.from_numpy(mixture.predict_proba(points)[:, mixture.means_.argmin()]).to(likeness)
 
 
-@register("unient", "UniEnt")
+@register("unient", "UniEnt", revision=2)
 class UniEnt(FeatureMethod):
     """On Tent. With `soft`, it is UniEnt+, which weighs each image's two terms in place of choosing one."""
 

@@ -7,7 +7,7 @@ from tta_plugins.core.features import CropMethod, by_confidence
 from tta_plugins.declarations import option, register
 
 
-@register("vte", "VTE")
+@register("vte", "VTE", revision=2)
 class VTE(CropMethod):
     """Their mean feature (Döbler et al., 2024, arXiv:2405.14977)."""
 
@@ -23,7 +23,7 @@ class VTE(CropMethod):
             return self.adapt(images)
 
 
-@register("zero", "ZERO")
+@register("zero", "ZERO", revision=2)
 class ZERO(VTE):
     """Their vote (Farina et al., 2024, arXiv:2405.18330). Its logits are the logarithms of the votes."""
 

@@ -12,7 +12,7 @@ from tta_plugins.declarations import AUTO, option, register
 from tta_plugins.models.anatomy import is_transformer
 
 
-@register("zerosiam", "ZeroSiam", vit_lr={2.5e-3: 5e-3})
+@register("zerosiam", "ZeroSiam", revision=2, vit_lr={2.5e-3: 5e-3})
 class ZeroSiam(FeatureMethod):
     predictor_factor: float | str = option("ZEROSIAM.PREDICTOR_LR_FACTOR", AUTO, low=0, per_member=True)
     alignment_weight = option("ZEROSIAM.ALPHA", 1.0, low=0)

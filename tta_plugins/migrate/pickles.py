@@ -130,7 +130,7 @@ def _upgrade_method(method: Any) -> None:
     elif isinstance(method, PerMemberWithViews):
         for inner in method.methods:
             vars(inner)["prior_correction"] = True  # only ROID's correction could be saved
-        PerMemberWithViews.__init__(method, method.methods)
+        PerMemberWithViews.__init__(method, method.methods, flip=True)
         method.combine = old["combine"]
     elif isinstance(method, CoTTA):
         method.distance = old["loss"]

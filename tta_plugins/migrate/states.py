@@ -75,7 +75,9 @@ def _adapted(state: State, module: Any) -> None:
     images, waiting = _one_by_one(last_images), [(image, number) for number, image in monitor["waiting"]]
     state["sample.kept_images"] = [(image, monitor["seen"] - len(images) + n) for n, (image, _) in enumerate(images)]
     state["monitor.waiting.kept_images"] = waiting
-    state["monitor._extra_state"] = {"answers": torch.nan} | {k: v for k, v in monitor.items() if k != "waiting"}
+    state["monitor._extra_state"] = {"answers": torch.full((1024, 2, 3), torch.nan)} | {
+        k: v for k, v in monitor.items() if k != "waiting"
+    }
     state |= _take(state, "schedule.")
     _adapter(state, module)
     state["_extra_state"]["models"] = tensors_hash(_take(state, "unadapted.").values())
@@ -95,12 +97,11 @@ def _clesp(state: State, module: Any) -> None:
 
 
 def _clesp_plus(state: State, module: Any) -> None:
-    """Revisions 1 and 2 keep their weights and optimizer. What they measured starts anew."""
+    """Revisions 1 to 3 keep their weights and optimizer. What they measured, and their waiting views, are dropped."""
     parts = ("lookout", "spectrum", "statistics", "mean_logits", "selection", "order", "target_mix")
-    if [name for part in parts for name in _take(state, f"{part}.")]:
+    measured = [name for part in parts for name in _take(state, f"{part}.")]
+    if state.pop("_extra_state", None) is not None or measured:
         state["memory._extra_state"] = {}
-    waiting = state.pop("_extra_state", [])
-    state.setdefault("waiting.kept_images", [each for x, y in waiting for each in zip(x, y.unbind(1), strict=True)])
 
 
 def _rotta(state: State, module: Any) -> None:

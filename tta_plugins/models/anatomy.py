@@ -14,8 +14,9 @@ from tta_plugins.errors import UserError
 
 # As torchvision, timm and transformers name a ResNet's last stage, and a ViT's last three blocks and final norm.
 _TOP_LAYER = re.compile(
-    r"(.+\.)?(layer4|(blocks\.|encoder_layer_|encoder\.layer\.|vit\.layers\.)(9|10|11))"
-    r"|(network\.)?norm|(.+\.)?encoder\.ln|(.+\.)?vit\.layernorm"
+    r"(.+\.)?(layer4|resnet\.encoder\.stages\.3)"
+    r"|(.+\.)?(blocks\.|encoder_layer_|encoder\.layer\.|(vit|deit|beit|dinov2)\.layers\.)(9|10|11)"
+    r"|(network\.)?norm|(.+\.)?encoder\.ln|(.+\.)?(vit|deit|beit|beit\.pooler|dinov2)\.layernorm"
     r"|(.+\.)?image_tower\..+\.(resblocks|layers)\.(9|10|11)"
 )
 
@@ -74,8 +75,17 @@ def head_name(network: nn.Module, inputs: Tensor) -> str:
     raise UserError(f"No layer of {type(network).__name__} gives its logits. Name one: Member(network, head=NAME).")
 
 
+def main_output(outputs: Any) -> Any:
+    """Of what transformers, torchvision's segmenters, and segmentation_models_pytorch with a side head return."""
+    if isinstance(outputs, dict) and "out" in outputs:
+        return outputs["out"]
+    if isinstance(outputs, tuple) and [getattr(each, "ndim", 0) for each in outputs] == [4, 2]:
+        return outputs[0]
+    return getattr(outputs, "logits", outputs)
+
+
 def are_probabilities(outputs: object) -> bool:
-    if not isinstance(outputs, Tensor) or outputs.dim() != 2 or outputs.shape[1] < 2:
+    if not isinstance(outputs, Tensor) or outputs.dim() < 2 or outputs.shape[1] < 2:
         return False
     return bool(outputs.min() >= 0 and (outputs.float().sum(1) - 1).abs().max() < 0.01)
 
@@ -106,11 +116,12 @@ def class_names(network: nn.Module) -> list[str]:
 
 
 def require_logits(name: str, outputs: object) -> None:
-    if not isinstance(outputs, Tensor) or outputs.dim() not in (1, 2):
+    is_map = isinstance(outputs, Tensor) and outputs.dim() == 4 and outputs.shape[2:].numel() > 1
+    if not isinstance(outputs, Tensor) or not (is_map or outputs.dim() in (1, 2)):
         found = f"the shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
         raise UserError(
-            f"{name} must return one tensor of logits, (batch, classes), and returns {found}. "
-            "Wrap it in a module whose forward picks the logits."
+            f"{name} must return one tensor of logits, (batch, classes) or a segmenter's (batch, classes, height, "
+            f"width), and returns {found}. Wrap it in a module whose forward picks the logits."
         )
     if outputs.dim() == 1 or outputs.shape[1] < 2:
         raise UserError(
@@ -138,6 +149,18 @@ def copy_of(network: Model, shared: Iterable[object] = ()) -> Model:
             return deepcopy(network, {id(item): item for item in shared})
     except (TypeError, RuntimeError) as error:
         raise UserError(f"{type(network).__name__} cannot be copied with copy.deepcopy: {error}") from error
+
+
+class _NeverCached(dict):
+    def __contains__(self, key: object) -> bool:
+        return False
+
+
+def cache_attention_biases(network: nn.Module, cached: bool) -> None:
+    """In eval mode LeViT and its kin keep them from the first pass on, with that pass's graph and weights."""
+    for layer in network.modules():
+        if "attention_bias_cache" in vars(layer):
+            vars(layer)["attention_bias_cache"] = {} if cached else _NeverCached()
 
 
 def _has_weights(layer: nn.Module) -> bool:

@@ -1,8 +1,8 @@
 """Checkpoints as people save them. Nothing in one is ever executed, and every key must match."""
 
 import argparse
+import logging
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +14,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from tta_plugins.errors import UserError
+from tta_plugins.models.filters import VIEW
 from tta_plugins.utils.files import replacing
 
+log = logging.getLogger(__name__)
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "last")
 _AVERAGES = ("state_dict_ema", "model_ema")
 
@@ -74,6 +76,17 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return list(_state_dicts(path).values())[-1]
 
 
+def classes_in(path: Path) -> int:
+    """By the weights of its head: the last layer that is named like one, or else the last of all."""
+    layers = {name: value for name, value in read_weights(path).items() if value.dim() > 1 and name != VIEW}
+    # A safetensors file is sorted by name, so the numbers of a head's layers decide.
+    heads = [
+        name for name in layers if re.search(r"(^|\.)(fc|heads?|classifier|linear)\.(?!.*(attn|mlp|blocks))", name)
+    ]
+    last = max(heads, key=lambda name: ("aux" not in name.lower(), "classifier" in name, name), default=None)
+    return len(layers[last or list(layers)[-1]]) if layers else 0
+
+
 def _matching(
     weights: dict[str, Tensor], wanted: Mapping[str, Tensor], path: Path
 ) -> tuple[dict[str, Tensor], list[str]]:
@@ -103,17 +116,17 @@ def _matching(
 def load_weights(network: nn.Module, path: Path) -> None:
     states = _state_dicts(path)
     for key, state in states.items():
+        if VIEW in state:
+            vars(network)[VIEW] = state.pop(VIEW)
         try:
             weights, outside = _matching(state, network.state_dict(), path)
             break
         except UserError:
             if key == list(states)[-1]:
                 raise
-            warnings.warn(f"{path}: its {key} does not match the network, and is not used.", stacklevel=1)
+            log.info("%s: its %s does not match the network, and is not used.", path, key)
     if key:
-        warnings.warn(f"{path}: using the moving average of the weights, {key}, as timm does.", stacklevel=1)
+        log.info("%s: using the moving average of the weights, %s, as timm does.", path, key)
     if outside:
-        warnings.warn(
-            f"{path}: left out {len(outside)} key(s) outside the network: {', '.join(outside[:5])}.", stacklevel=1
-        )
+        log.info("%s: left out %d key(s) outside the network: %s.", path, len(outside), ", ".join(outside[:5]))
     network.load_state_dict(weights)

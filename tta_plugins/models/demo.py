@@ -1,18 +1,20 @@
-"""`demo:` members: three small, different networks, trained on the digits once and cached."""
+"""`demo:` members: small, different networks, trained on the digits once and cached."""
 
 import logging
 from pathlib import Path
 
 import torch
 from filelock import FileLock
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tta_plugins.core.augment import random_pose
 from tta_plugins.data.demo import Demo
-from tta_plugins.data.digits import digits
+from tta_plugins.data.digits import Frames, digits
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import load_weights, save
-from tta_plugins.models.member import Member
+from tta_plugins.models.member import Member, logits_of
+from tta_plugins.names import CLEAN
 from tta_plugins.utils.files import remove_scratch
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ LAYERS = {
     "deep": [(8, 3, 1), (16, 3, 2), (16, 3, 1), (32, 3, 2)],
     "wide": [(16, 5, 2), (32, 3, 2)],
     "narrow": [(6, 5, 1), (12, 3, 2), (24, 3, 2)],
+    "deep_segmenter": [(12, 3, 2), (24, 3, 1), (24, 3, 1), (24, 3, 1)],
+    "wide_segmenter": [(16, 5, 2), (24, 5, 1), (24, 3, 1)],
 }
 
 
@@ -32,21 +36,30 @@ def _build(name: str) -> nn.Module:
     for width, kernel, stride in LAYERS[name]:
         layers += [nn.Conv2d(inputs, width, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
         inputs = width
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(inputs * 16, 10))
+    head = [nn.Conv2d(inputs, 11, 1)] if "segmenter" in name else [nn.Flatten(), nn.Linear(inputs * 16, 10)]
+    return nn.Sequential(*layers, *head)
+
+
+def _loss(network: nn.Module, frames: Frames | None) -> Tensor:
+    """On a random batch, with mirror images as on CIFAR, so that the methods which flip are not handicapped."""
+    if frames:
+        batch, mirror = torch.randint(len(frames), (8,)).numpy(), [2] * int(torch.randint(2, ()))
+        images, masks = (torch.tensor(each[batch]).flip(mirror) for each in (frames.pixels, frames.masks))
+        return F.cross_entropy(logits_of(network, images.movedim(3, 1) / 255), masks.flatten())
+    images, labels = digits(held_out=False)
+    rows = torch.randint(len(images), (_BATCH,))
+    return F.cross_entropy(network(random_pose(images[rows], _BATCH, 0.06, "border")), labels[rows])
 
 
 def _train(name: str) -> nn.Module:
-    images, labels = digits(held_out=False)
+    frames = Frames(CLEAN, 0, held_out=False) if "segmenter" in name else None
     torch.default_generator.manual_seed(list(LAYERS).index(name))
     network = _build(name)
     optimizer = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-2, total_steps=_STEPS)
     for _ in range(_STEPS):
-        batch = torch.randint(len(images), (_BATCH,))
-        # With mirror images, as on CIFAR, so that the methods which flip are not handicapped.
-        loss = nn.functional.cross_entropy(network(random_pose(images[batch], _BATCH, 0.06, "border")), labels[batch])
         optimizer.zero_grad()
-        loss.backward()
+        _loss(network, frames).backward()
         optimizer.step()
         schedule.step()
     return network

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torchvision
 from PIL.Image import Resampling
-from torchvision.models import ResNet50_Weights
+from torchvision.models import ResNet50_Weights, segmentation
 
 from tta_plugins.data.downloads import DEMO_HINT, Remote, download
 from tta_plugins.data.images import IMAGENET_CROP, Framing, TorchvisionFraming
@@ -22,7 +22,7 @@ from tta_plugins.utils.imports import robustbench
 
 
 def torchvision_names() -> list[str]:
-    return torchvision.models.list_models(torchvision.models)
+    return [name for kind in (torchvision.models, segmentation) for name in torchvision.models.list_models(kind)]
 
 
 def torchvision_name(text: str) -> str:
@@ -51,7 +51,7 @@ def _torchvision_weights(name: str) -> Any:
 
 
 def torchvision_side(name: str) -> int:
-    return _torchvision_weights(name).transforms().crop_size[0]
+    return getattr(_torchvision_weights(name).transforms(), "crop_size", [0])[0]
 
 
 def torchvision_framing(name: str) -> Framing:
@@ -62,6 +62,10 @@ def torchvision_framing(name: str) -> Framing:
 
 def _as_its_tag_builds_it(architecture: str, weights: Any, saved: Iterable[str]) -> dict[str, Any]:
     """The arguments that torchvision adds only when it loads the weights itself."""
+    if hasattr(segmentation, architecture):
+        return {"weights_backbone": None} | (
+            {"aux_loss": True} if any("aux_classifier" in key for key in saved) else {}
+        )
     if architecture in ("googlenet", "inception_v3"):
         has_side_heads = any({"aux1", "AuxLogits"} & set(key.split(".")) for key in saved)
         return {"transform_input": True, "init_weights": False, "aux_logits": has_side_heads}
@@ -78,7 +82,7 @@ def torchvision_member(name: str, classes: int, checkpoint: Path | None) -> Memb
         fetch_torchvision(weights)
         network = torchvision.models.get_model(architecture, weights=weights)
     inputs, side = weights.transforms(), torchvision_side(name)
-    accuracy = weights.meta["_metrics"]["ImageNet-1K"]["acc@1"]
+    accuracy = weights.meta["_metrics"].get("ImageNet-1K", {}).get("acc@1")
     return Member(network, inputs.mean, inputs.std, side=side, published=not checkpoint, published_accuracy=accuracy)
 
 

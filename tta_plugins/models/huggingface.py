@@ -1,6 +1,5 @@
 """`hf:` members: the models of transformers, each with the preprocessing of its own processor."""
 
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,10 +67,9 @@ def read_processor(title: str, processor: Any) -> Preprocessing:
     # The first that is as good as any, so that rounding does not choose between equals.
     best = next(number for number, gap in enumerate(gaps) if gap <= min(gaps) + _TOLERANCE / 10)
     if gaps[best] > _TOLERANCE:
-        warnings.warn(
+        raise UserError(
             f"{title}: its image processor does something to a picture that is not repeated here, and the pixels "
-            f"differ by {gaps[best]:.0%} of their range. Give it as a python: member, with prepared images.",
-            stacklevel=1,
+            f"differ by {gaps[best]:.0%} of their range. Give it as a python: member, with prepared images."
         )
     return Preprocessing(side, framings[best], mean, std)
 
@@ -87,7 +85,7 @@ def load(kind: str, name: str, **options: Any) -> Any:
         return getattr(transformers, kind).from_pretrained(place, trust_remote_code=False, **options)
     except Exception as error:  # the hub client's errors share no base class
         raise UserError(
-            f"Cannot load hf:{name}: {first_line(error)}\nIt must be an image classifier, CLIP or SigLIP on "
+            f"Cannot load hf:{name}: {first_line(error)}\nIt must be a classifier, segmenter, CLIP or SigLIP on "
             "https://huggingface.co, or a folder that its model and processor were saved to with save_pretrained."
         ) from error
 
@@ -96,18 +94,20 @@ def preprocessing(name: str) -> Preprocessing:
     return read_processor(f"hf:{name}", load("AutoImageProcessor", name))
 
 
-def hf_member(name: str, classes: int, checkpoint: Path | None) -> Member:
+def hf_member(name: str, classes: int, checkpoint: Path | None, segments: bool = False) -> Member:
+    kind = "AutoModelForSemanticSegmentation" if segments else "AutoModelForImageClassification"
     if checkpoint:
         import transformers
 
         config = load("AutoConfig", name)
         config.num_labels = classes or config.num_labels
-        network = transformers.AutoModelForImageClassification.from_config(config)
+        network = getattr(transformers, kind).from_config(config)
         load_weights(network, checkpoint)
     else:
-        network, report = load("AutoModelForImageClassification", name, output_loading_info=True)
+        network, report = load(kind, name, output_loading_info=True)
         if missing := sorted(report["missing_keys"]):  # transformers leaves those at random
-            raise UserError(f"hf:{name} has no trained {missing[0]}. It must be a classifier, not a bare backbone.")
-    side, _, mean, std = preprocessing(name)
+            raise UserError(f"hf:{name} has no trained {missing[0]}. It must have its head, and be no bare backbone.")
+    mean, std = _normalisation(f"hf:{name}", load("AutoImageProcessor", name))
+    side = 0 if segments else preprocessing(name).side  # a segmenter gets the frames as the data set has them
     published = not checkpoint and not user_path(name).is_dir()
     return Member(network.float(), mean, std, side=side, published=published)

@@ -2,7 +2,6 @@
 
 import itertools
 import uuid
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from torch.nn import functional as F
 
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models import anatomy
+from tta_plugins.models.filters import VIEW, as_viewed_by
 from tta_plugins.utils.files import tensors_hash
 
 
@@ -42,6 +42,7 @@ class Member(nn.Module):
     mean: Tensor
     std: Tensor
     class_mask: Tensor | None
+    segments = gives_log_probabilities = False  # as its outputs have shown
 
     def __init__(
         self,
@@ -106,6 +107,7 @@ class Member(nn.Module):
         self.register_buffer("class_mask", mask, persistent=False)
 
     def _prepared(self, images: Tensor) -> Tensor:
+        images = as_viewed_by(self.network, images)
         images = self.frame.apply(images) if self.frame else images
         if self.takes_grey and images.shape[1] == 3:
             red, green, blue = images.split(1, dim=1)
@@ -115,7 +117,7 @@ class Member(nn.Module):
         return ((images - self.mean) / self.std).contiguous(memory_format=self.layout)
 
     def _as_logits(self, outputs: Tensor, are_probabilities: bool) -> Tensor:
-        outputs = getattr(outputs, "logits", outputs)  # as transformers returns them
+        outputs = anatomy.main_output(outputs)
         logits = outputs.clamp_min(1e-12).log() if are_probabilities else outputs
         return logits if self.class_mask is None else logits.index_select(1, self.class_mask)
 
@@ -154,14 +156,16 @@ class Member(nn.Module):
 
     def head(self, features: Tensor) -> Tensor:
         head = self.head_layer()
-        return self._as_logits(head(features).flatten(1), self.gives_probabilities and anatomy.ends_in_softmax(head))
+        with torch.autocast(features.device.type, enabled=False):  # a zero-shot head's logits are cosines x 100
+            outputs = head(features.to(self.mean.dtype)).flatten(1)
+        return self._as_logits(outputs, self.gives_probabilities and anatomy.ends_in_softmax(head))
 
     @torch.no_grad()
     def returns_probabilities(self, images: Tensor) -> bool:
         """Noise is tried too, as one image may mislead. A network that ends in a sigmoid is refused."""
         noise = torch.rand(images[:2].shape, generator=torch.Generator().manual_seed(0)).to(images)
-        outputs = self.network(self._prepared(torch.cat([images[:2], noise])))
-        outputs = getattr(outputs, "logits", outputs)
+        outputs = anatomy.main_output(self.network(self._prepared(torch.cat([images[:2], noise]))))
+        self.gives_log_probabilities = anatomy.are_probabilities(outputs.exp())
         if anatomy.ends_in_sigmoid(self.network, outputs):
             raise UserError(
                 f"{self.name} is multi-label, or ends in a sigmoid: it scores each class on its own, and methods take "
@@ -184,6 +188,7 @@ class Member(nn.Module):
                 f"{self.name} fails on images of shape {tuple(images.shape)}: {first_line(error)}"
             ) from error
         anatomy.require_logits(self.name, outputs)
+        self.segments = outputs.dim() == 4
         if not outputs.isfinite().all():
             raise UserError(f"{self.name} predicts NaN or infinity before any adaptation. Check its weights.")
         return outputs.shape[1]
@@ -211,12 +216,28 @@ class Member(nn.Module):
                 continue
 
     def weights_hash(self) -> str:
-        return tensors_hash([*self.network.state_dict().values(), self.mean, self.std], *self.marks)
+        view = vars(self.network).get(VIEW)
+        return tensors_hash([*self.network.state_dict().values(), self.mean, self.std, view], *self.marks)
 
 
 def logits_of(network: nn.Module, images: Tensor) -> Tensor:
-    """(N, classes), as losses and votes take them."""
-    return network(images).float()
+    """(N, classes), as losses and votes take them. A sample is an image or, for a segmenter, one of its pixels."""
+    return as_rows(network(images), images)
+
+
+def as_rows(outputs: Tensor, images: Tensor) -> Tensor:
+    logits = anatomy.main_output(outputs).float()
+    if logits.dim() < 4:
+        return logits
+    maps = F.interpolate(logits.contiguous(memory_format=torch.channels_last), images.shape[2:], mode="bilinear")
+    return maps.movedim(1, 3).flatten(0, 2)
+
+
+def as_outputs(rows: Tensor, images: Tensor) -> Tensor:
+    """The reverse: a segmenter's (..., N, classes) become (..., batch, classes, height, width)."""
+    if rows.shape[-2] == len(images):
+        return rows
+    return rows.unflatten(-2, (len(images), *images.shape[2:])).movedim(-1, -3)
 
 
 def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:
@@ -225,5 +246,4 @@ def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[fl
         return list(mean), list(std)
     if min(std) < 1:
         raise UserError(f"The mean {list(mean)} is for pixels from 0 to 255, and the std {list(std)} for 0 to 1.")
-    warnings.warn("The mean and std are for pixels from 0 to 255, so both are divided by 255.", stacklevel=1)
     return [value / 255 for value in mean], [value / 255 for value in std]

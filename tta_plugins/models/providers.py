@@ -1,7 +1,7 @@
 """From an item of `MODEL.MEMBERS` to a member. A provider is one entry of `PROVIDERS`; nothing else tests its name."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from tta_plugins.data.demo import Demo
 from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
 from tta_plugins.errors import UserError, choose, first_line, unknown
 from tta_plugins.models import cifar, demo, domainnet, hubs, huggingface, towers
-from tta_plugins.models.checkpoints import load_weights, read_weights
+from tta_plugins.models.checkpoints import classes_in, load_weights, read_weights
 from tta_plugins.models.member import Member, for_unit_range
 from tta_plugins.models.zero_shot import Prompts, Towers, zero_shot_member
 from tta_plugins.utils.files import user_path
@@ -30,6 +30,7 @@ class Needs:
     class_names: Callable[[], list[str]] = list  # in the order of the labels
     prompts: Callable[[], Prompts] = Prompts
     device: torch.device = torch.device("cpu")  # for encoding those
+    segments: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ def _zero_shot(load: Callable[[str], Towers], spec: MemberSpec, needs: Needs) ->
 
 
 def _hf_member(spec: MemberSpec, needs: Needs) -> Member:
+    if needs.segments:
+        return huggingface.hf_member(spec.name, needs.classes, spec.checkpoint, segments=True)
     has_trained_head = spec.checkpoint and not any("image_tower." in key for key in read_weights(spec.checkpoint))
     if towers.is_vision_language(spec.name) and not has_trained_head:
         return _zero_shot(towers.hf_towers, spec, needs)
@@ -195,6 +198,8 @@ def parse_member(item: str | dict[str, Any], family: str, tag: str = "IMAGENET1K
 
 
 def load_member(spec: MemberSpec, needs: Needs) -> Member:
+    if spec.checkpoint and not needs.classes and not spec.provider.is_users_code:
+        needs = replace(needs, classes=classes_in(spec.checkpoint))
     member = spec.provider.build(spec, needs)
     member.name = spec.title
     if spec.normalisation:

@@ -1,13 +1,16 @@
 """The two towers of CLIP and SigLIP, as transformers and OpenCLIP have them."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from PIL.Image import Resampling
 from torch import Tensor, nn
 
+from tta_plugins.config.files import read_text
 from tta_plugins.data.images import TorchvisionFraming
 from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.models.checkpoints import harmless_extras, read_weights
 from tta_plugins.models.huggingface import Preprocessing, load, preprocessing
 from tta_plugins.models.zero_shot import TextTower, Towers, open_clip_library
 from tta_plugins.utils.files import user_path
@@ -87,9 +90,28 @@ def open_clip_name(text: str) -> str:
     return f"{architecture}:{weights if user_path(weights).is_file() else choose('weights file or tag', weights, tags)}"
 
 
+def _stated(architecture: str, weights: str) -> dict[str, Any]:
+    """How these weights were trained: by their tag, by the config beside their file, or by all the tags alike."""
+    library, beside = open_clip_library(), user_path(weights).with_name("open_clip_config.json")
+    if stated := library.get_pretrained_cfg(architecture, weights):
+        return stated
+    if beside.is_file():
+        try:
+            config = json.loads(read_text(beside))
+            return config.get("preprocess_cfg", {}) | {"quick_gelu": config.get("model_cfg", {}).get("quick_gelu")}
+        except (ValueError, AttributeError, TypeError) as error:
+            raise UserError(f"{beside} is damaged: {first_line(error)}") from error
+    tags = [
+        library.get_pretrained_cfg(architecture, tag) for tag in library.list_pretrained_tags_by_model(architecture)
+    ]
+    if len({(tuple(tag["mean"]), tuple(tag["std"])) for tag in tags}) > 1:
+        raise UserError(f"The weights of {architecture} differ in their normalisation. State this file's in {beside}.")
+    return {name: value for tag in tags[:1] for name, value in tag.items() if all(t.get(name) == value for t in tags)}
+
+
 def open_clip_preprocessing(name: str) -> Preprocessing:
     library, (architecture, _, weights) = open_clip_library(), name.partition(":")
-    stated = library.get_pretrained_cfg(architecture, weights)
+    stated = _stated(architecture, weights)
     side = library.get_model_config(architecture)["vision_cfg"].get("image_size", 224)
     resample = Resampling[stated.get("interpolation", "bicubic").upper()]
     mean, std = stated.get("mean", library.OPENAI_DATASET_MEAN), stated.get("std", library.OPENAI_DATASET_STD)
@@ -98,17 +120,21 @@ def open_clip_preprocessing(name: str) -> Preprocessing:
 
 def open_clip_towers(name: str) -> Towers:
     library, (architecture, _, weights) = open_clip_library(), name.partition(":")
-    stated = library.get_pretrained_cfg(architecture, weights)
+    is_tag, quick_gelu = not user_path(weights).is_file(), bool(_stated(architecture, weights).get("quick_gelu"))
     try:
         # Under the plain name, OpenCLIP would run OpenAI's weights with another activation than they were trained with.
-        quick_gelu, place = stated.get("quick_gelu", False), weights if stated else str(user_path(weights))
-        model = library.create_model(architecture, place, force_quick_gelu=quick_gelu)
+        with harmless_extras():
+            place = weights if is_tag else str(user_path(weights))
+            model = library.create_model(architecture, place, force_quick_gelu=quick_gelu)
         tokenizer = library.get_tokenizer(architecture)
     except Exception as error:  # the hub client's errors share no base class
+        if not is_tag:
+            read_weights(user_path(weights))  # which says what is wrong with a file
         raise UserError(f"Cannot load open_clip:{name}: {first_line(error)}") from error
+    if (inner := getattr(tokenizer, "tokenizer", None)) is not None:  # OpenCLIP 2 calls what transformers 5 has dropped
+        vars(inner)["batch_encode_plus"] = inner.__call__
     image_tower, model.visual = model.visual, None
+    image_tower.output_tokens = False  # CoCa's would return them beside the feature
     bias = 0.0 if getattr(model, "logit_bias", None) is None else model.logit_bias.item()
     scale = model.logit_scale.double().exp().item()
-    return Towers(
-        image_tower, _OpenClipTextTower(model, tokenizer), scale, bias, open_clip_preprocessing(name), bool(stated)
-    )
+    return Towers(image_tower, _OpenClipTextTower(model, tokenizer), scale, bias, open_clip_preprocessing(name), is_tag)

@@ -18,10 +18,14 @@ from tta_plugins.data.images import Framing, in_number_order
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models.huggingface import Preprocessing
 from tta_plugins.models.member import Frame, Member
+from tta_plugins.names import name_key
 from tta_plugins.utils.console import progress
 from tta_plugins.utils.files import fingerprint, user_path
 
 ONE = "a photo of a {}."
+_WITH_ID = re.compile(
+    r"(n\d{8}|\d+)[\s:,.;_-]+[\"']?(.*?[^\W\d].*?)[\"']?,?"
+)  # as in `n01440764 tench` or `0: 'tench',`
 ENSEMBLES = {"ensemble": "OPENAI_IMAGENET_TEMPLATES", "seven": "SIMPLE_IMAGENET_TEMPLATES"}  # in open_clip
 
 
@@ -73,12 +77,23 @@ def _imagenet_names(wordnet_ids: Sequence[str]) -> list[str]:
     return [known[name] for name in wordnet_ids]
 
 
+def _by_id(names: Sequence[str]) -> dict[str, str]:
+    """The names without their numbers or WordNet ids, if each has one of its own before it."""
+    found = {match[1]: match[2] for name in names if (match := _WITH_ID.fullmatch(name.strip()))}
+    return found if len(found) == len(names) else {}
+
+
 def readable(names: Sequence[str]) -> list[str]:
     """Folder names as words. ImageNet's WordNet ids get the names that CLIP's authors chose."""
     if len(names) < 2:
         raise UserError("A zero-shot member needs the names of two classes or more, as in CORRUPTION.CLASSES.")
+    names = list(_by_id(names).values()) or names
     if all(re.fullmatch(r"n\d{8}", name) for name in names):
         return _imagenet_names(names)
+    if strays := [name for name in names if re.search(r"\bn\d{8}\b|^#|^[\[\]{}]$|\t", name)]:
+        raise UserError(
+            f"{strays[0]!r} is no class name. Give one name for each class, in a config as CLIP.CLASS_NAMES."
+        )
     if all(re.fullmatch(r"(class|label)?[ _-]?\d+", name, re.IGNORECASE) for name in names):
         raise UserError(
             f"The classes are called {names[0]}, {names[1]} and so on, and a zero-shot member needs their names. Give "
@@ -98,6 +113,11 @@ def _by_class(path: str) -> dict[str, list[str]]:
 
 def prompts_of(keys: Mapping[str, Any]) -> Prompts:
     mode = keys["CLIP.PROMPT_MODE"]
+    if keys["PEER"] == "marsden" and "cifar" in keys["CORRUPTION.DATASET"] and mode in ("ensemble", "all_prompts"):
+        raise UserError(
+            f"On CIFAR, Marsden and Döbler's CLIP.PROMPT_MODE {mode} means CLIP's 18 templates for CIFAR, and ours its "
+            "80 for ImageNet. Give them in CLIP.PROMPT_TEMPLATE, with CLIP.PROMPT_MODE custom."
+        )
     if mode == "custom":
         return Prompts(keys["CLIP.PROMPT_TEMPLATE"])
     if mode in ENSEMBLES:
@@ -110,9 +130,22 @@ def names_of(keys: Mapping[str, Any], classes: Sequence[str]) -> list[str]:
     given = keys["CLIP.CLASS_NAMES"]
     if not given or not classes:
         return list(given or classes)
+    by_id = _by_id(given)
+    if by_id.keys() >= set(classes):
+        return [by_id[name] for name in classes]
+    if any(key.startswith("n") for key in by_id):
+        raise UserError(f"CLIP.CLASS_NAMES goes by WordNet ids, and has none for {min(set(classes) - by_id.keys())}.")
+    given = [by_id[number] for number in sorted(by_id, key=int)] or given
     if len(given) != len(classes):
         raise UserError(f"CLIP.CLASS_NAMES has {len(given)} names, and the data has {len(classes)} classes.")
+    spelled = {name_key(name): name for name in given}
+    if spelled.keys() == set(map(name_key, classes)):
+        return [spelled[name_key(name)] for name in classes]
     named = dict(zip(classes if keys["CORRUPTION.CLASSES"] else _numbers_in_order(classes), given, strict=True))
+    if moved := [own for own, name in named.items() if name_key(own) in spelled.keys() - {name_key(name)}]:
+        raise UserError(
+            f"CLIP.CLASS_NAMES is in another order than the classes: it calls {moved[0]} '{named[moved[0]]}'."
+        )
     return [named[name] for name in classes]
 
 

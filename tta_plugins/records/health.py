@@ -1,14 +1,15 @@
 """Label-free metrics, and the verdict on whether adapting helps. docs/health.md says how far to trust them."""
 
 import itertools
-import warnings
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+
+from tta_plugins.errors import UserError
 
 
-def crowding(totals: Any, own_matches: Any) -> Any:
+def concentration(totals: Any, own_matches: Any) -> Any:
     """The chance that two different images get the same class, from 0 for even classes to 1 for a single one.
 
     `totals` sums the predictions by class. `own_matches` sums their squares, which for hard ones is their number.
@@ -26,13 +27,13 @@ def _match_by_chance(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.bincount(first, minlength=classes) @ np.bincount(second, minlength=classes)) / len(first) ** 2
 
 
-def class_crowding(predicted: np.ndarray, classes: int) -> float:
-    return float(crowding(np.bincount(predicted, minlength=classes), len(predicted)))
+def class_concentration(predicted: np.ndarray, classes: int) -> float:
+    return float(concentration(np.bincount(predicted, minlength=classes), len(predicted)))
 
 
 def spread(predicted: np.ndarray, classes: int) -> float:
-    """How many even classes would give two images the same one as often, in percent of all classes."""
-    return 100 / max(1 + (classes - 1) * class_crowding(predicted, classes), 1)
+    """The effective number of predicted classes (the inverse Simpson index), in percent of all classes."""
+    return 100 / max(1 + (classes - 1) * class_concentration(predicted, classes), 1)
 
 
 def kappa(members: np.ndarray) -> float | None:
@@ -44,11 +45,13 @@ def kappa(members: np.ndarray) -> float | None:
     return float(np.mean(values)) if values else None
 
 
-def has_collapsed(predicted: np.ndarray, classes: int) -> bool:
-    """As when one class takes 93% of the predictions among two, 45% among ten, or a third among a thousand."""
-    if len(predicted) < LEAST_TO_JUDGE:
-        return False
-    return class_crowding(predicted, classes) > max(0.1, 1.5 / classes)
+def has_collapsed(predicted: np.ndarray, classes: int, are_pixels: bool = False) -> bool:
+    """As when one class takes 93% of the predictions among two, 45% among ten, or a third among a thousand.
+
+    A background may really take most pixels, so there it must take nearly all.
+    """
+    most = 0.98 if are_pixels else max(0.1, 1.5 / classes)
+    return len(predicted) >= LEAST_TO_JUDGE and class_concentration(predicted, classes) > most
 
 
 def label_free_metrics(
@@ -62,7 +65,6 @@ def label_free_metrics(
         "confidence": 100 * float(confidence.mean()) if len(predicted) else None,
         "spread": spread(predicted, classes) if len(predicted) else None,
         "kappa": kappa(members) if len(predicted) else None,
-        "collapsed": has_collapsed(predicted, classes),
     }
 
 
@@ -100,7 +102,7 @@ def harm(adapted: Answers, source: Answers, classes: int, minds_order: bool) -> 
     agreed = adapted.predicted == source.predicted
     less_sure = np.mean(adapted.margin[agreed] <= source.margin[agreed]) - 0.5 if agreed.mean() >= LEAST_AGREED else 0
     confidence_lost = (source.confidence.mean() - adapted.confidence.mean()) / (1 - 1 / classes)
-    narrowed = max(0, class_crowding(adapted.predicted, classes) - class_crowding(source.predicted, classes))
+    narrowed = max(0, class_concentration(adapted.predicted, classes) - class_concentration(source.predicted, classes))
     in_runs = max(0, _likeness_of_neighbours(source.predicted)[0]) if minds_order else 0
     return float(0.5 * less_sure + 0.5 * confidence_lost + 4 * narrowed * (1 - agreed.mean()) + in_runs)
 
@@ -112,22 +114,22 @@ def verdict(adapted: Answers, source: Answers, classes: int, minds_order: bool) 
     return "hurts" if found > HURTS else "helps" if found < HELPS else "unsure"
 
 
-def warn_of_permuted_labels(where: str, predicted: np.ndarray, labels: np.ndarray) -> None:
-    """If renumbering the classes would remove over half of the errors, and 15 points."""
-    known = labels >= 0
-    classes, numbers = np.unique([labels[known], predicted[known]], return_inverse=True)
-    confusion = np.zeros((len(classes), len(classes)), dtype=np.int32)
-    np.add.at(confusion, tuple(numbers.reshape(2, -1)), 1)
-    right = confusion.trace()
+def require_class_order(where: str, predicted: np.ndarray, labels: np.ndarray, advice: str) -> None:
+    """Refuse the labels if renumbering the classes would remove over half of the errors, and 15 points."""
+    pairs = Counter(zip(labels[labels >= 0].tolist(), predicted[labels >= 0].tolist(), strict=True))
+    count, right = pairs.total(), sum(n for (label, answer), n in pairs.items() if label == answer)
+    order: dict[int, int] = {}
+    taken = set()
+    for (label, answer), _ in pairs.most_common():  # greedily, so that the time goes with the images
+        if label not in order and answer not in taken:
+            order[label] = answer
+            taken.add(answer)
+    moved = [(label, answer) for label, answer in order.items() if label != answer]
+    matched = sum(pairs[pair] for pair in order.items())
     # Any one image of a class can be put right by some renumbering, so the first of each counts for nothing.
-    evidence = (confusion - 1 + np.eye(len(classes), dtype=np.int32)).clip(0)
-    rows, columns = linear_sum_assignment(evidence, maximize=True)
-    if evidence[rows, columns].sum() - right > max(0.15 * known.sum(), (known.sum() - right) / 2):
-        label = np.argmax(evidence[rows, columns] * (rows != columns))
-        error = 100 * (1 - confusion[rows, columns].sum() / known.sum())
-        warnings.warn(
-            f"{where}: With the classes in another order the error would be {error:.1f}%: label {classes[label]} is "
-            f"mostly predicted as {classes[columns[label]]}. Check the order that the models were trained with "
-            "(for a folder, CORRUPTION.CLASSES).",
-            stacklevel=1,
+    if matched - len(moved) - right > max(0.15 * count, (count - right) / 2):
+        raise UserError(
+            f"{where}: The classes seem to be in another order than the models were trained with. Label {moved[0][0]} "
+            f"is mostly predicted as {moved[0][1]}, and in the order that fits best the error would be "
+            f"{100 * (1 - matched / count):.1f}%. {advice}"
         )

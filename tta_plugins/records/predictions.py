@@ -3,7 +3,6 @@
 import io
 import math
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +48,8 @@ def _known_and_unknown(columns: Columns, column: str) -> tuple[np.ndarray, np.nd
     unknown = columns["label"] == UNKNOWN
     if column not in columns or unknown.all() or not unknown.any():
         return None
+    if column == "energy" and len(np.unique(columns[column].round(4))) <= min(2, len(unknown) / 10):
+        return None  # the method has normalised its outputs, and what is left of their order is rounding
     return np.sort(columns[column][~unknown]), np.sort(columns[column][unknown])
 
 
@@ -81,7 +82,7 @@ SCORES = {
     "fpr95": Score("FPR95", _false_positives, always_shown=True),
     "auroc_confidence": Score(
         "AUROC by confidence",
-        lambda columns, _: _auroc(columns, "confidence"),
+        lambda columns, _: _auroc(columns, "log_odds" if "log_odds" in columns else "confidence"),
         higher_is_better=True,
         follows_rule=True,
     ),
@@ -102,16 +103,22 @@ OF_SOURCE = {f"source_{name}": name for name in ("members", *RULES)}
 """An offline run adds the predictions of the unadapted members."""
 
 
-OPTIONAL = {"confidence": np.uint16, "energy": np.float32, "skipped": np.uint8}
-"""Older runs lack the first. The second is for streams with unknown classes, and the third for timed ones."""
+OPTIONAL = {"confidence": np.uint16, "energy": np.float32, "log_odds": np.float32, "skipped": np.uint8}
+"""Older runs lack the first. The next two are for streams with unknown classes, and the last for timed ones."""
+
+OF_FRAMES = ("domain", "index", "label", "confusion")
+"""A segmenter's. `label` is 0 where there is a mask, and `confusion` is (domains, rules + members, K, K)."""
 
 
 def stored(columns: Columns) -> Columns:
     """As `predictions.npz` holds them."""
-    kept = {name: columns[name] for name in (*STORED, *OF_SOURCE, *OPTIONAL) if name in columns}
+    kept = {name: columns[name] for name in (*STORED, *OF_SOURCE, *OPTIONAL, "confusion") if name in columns}
     if "confidence" in kept and kept["confidence"].dtype.kind == "f":
         kept["confidence"] = np.nan_to_num(np.ceil(kept["confidence"].astype(float).clip(1e-9, 1) * CONFIDENCE_STEPS))
-    return {name: values.astype(OPTIONAL.get(name, np.int32)) for name, values in kept.items()}
+    return {
+        name: values.astype(OPTIONAL.get(name, np.int64 if name == "confusion" else np.int32))
+        for name, values in kept.items()
+    }
 
 
 def join(parts: Sequence[Columns]) -> Columns:
@@ -119,7 +126,11 @@ def join(parts: Sequence[Columns]) -> Columns:
 
 
 def select(columns: Columns, rows: np.ndarray) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}
+    return {name: values[rows] for name, values in columns.items() if name != "confusion"}
+
+
+def of_domain(columns: Columns, rows: np.ndarray, number: int) -> Columns:
+    return select(columns, rows) | ({"confusion": columns["confusion"][number]} if "confusion" in columns else {})
 
 
 def errors(columns: Columns, combine: str) -> dict[str, Any]:
@@ -177,22 +188,18 @@ def from_bytes(content: bytes, most_bytes: int) -> Columns:
             if sum(item.file_size for item in archive.infolist()) > most_bytes:
                 raise ValueError(f"it unpacks to more than {most_bytes:,} bytes")
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            columns = {name: arrays[name] for name in (*STORED, *(OF_SOURCE if "source_members" in arrays else ()))}
+            names = (
+                OF_FRAMES if "confusion" in arrays else (*STORED, *(OF_SOURCE if "source_members" in arrays else ()))
+            )
+            columns = {name: arrays[name] for name in names}
             columns |= {name: arrays[name] for name in OPTIONAL if name in arrays}
-    except (
-        ValueError,
-        KeyError,
-        OSError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # those of zipfile, zlib and NumPy share no base class
         raise UserError(f"the predictions cannot be read: {first_line(error)}") from error
     for name, values in columns.items():
-        is_array = isinstance(values, np.ndarray) and values.ndim == 1 + name.endswith("members")
+        is_array = isinstance(values, np.ndarray) and values.ndim == (
+            4 if name == "confusion" else 1 + name.endswith("members")
+        )
         well_formed = is_array and (values.dtype == OPTIONAL[name] if name in OPTIONAL else values.dtype.kind in "iu")
-        if not well_formed or len(values) != len(columns["domain"]):
+        if not well_formed or (name != "confusion" and len(values) != len(columns["domain"])):
             raise UserError(f"the predictions' column '{name}' has the wrong type or shape")
     return columns

@@ -80,6 +80,13 @@ class _OfflineDomain(Struct):
     epochs: NonEmpty[_Epoch]
 
 
+class _SegmentedDomain(Struct):
+    miou: float | None
+    mious: _Errors
+    member_mious: NonEmpty[float | None]
+    class_ious: dict[str, list[float | None]]
+
+
 class _Member(Struct):
     name: str
     weights_hash: str
@@ -133,7 +140,7 @@ class _Format(Struct):
 class _Record(Struct):
     name: str
     title: str
-    metric: Literal["error"]
+    metric: Literal["error", "miou"]
     method: str
     revision: int
     earlier_revisions: list[int]
@@ -155,6 +162,9 @@ class _Record(Struct):
     stream: _Stream
     domains: NonEmpty[_Domain]
     used_source_labels: bool = False
+    latex: str = ""
+    parent: str = ""
+    class_names: list[str] = []
     inputs: dict[str, Any] | UnsetType = UNSET
     passes: _Passes | UnsetType = UNSET
     tuning: _Tuning | UnsetType = UNSET
@@ -163,7 +173,7 @@ class _Record(Struct):
 
 FORMAT = 1
 RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "config.yaml", "log.txt", ".lock"
-CHECKPOINT = "checkpoint.pt"
+CHECKPOINT, VALUES, EXAMPLES = "checkpoint.pt", "values.csv", "examples"
 REPLACED = ".replaced"  # and a number, after the name of a folder whose run was forced to run again
 Record = dict[str, Any]
 
@@ -180,7 +190,7 @@ class Metric(NamedTuple):
         return self.word.capitalize() if self.word.islower() else self.word
 
 
-METRICS = {"error": Metric("error", "error", 1)}
+METRICS = {"error": Metric("error", "error", 1), "miou": Metric("miou", "mIoU", -1)}
 
 
 def _finite(text: str) -> float:
@@ -198,6 +208,8 @@ def parse(content: bytes, origin: str) -> Record:
         msgspec.convert(record, _Record)
         if record["setting"] == "offline":
             msgspec.convert(record["domains"], list[_OfflineDomain])
+        if record["metric"] == "miou":
+            msgspec.convert(record["domains"], list[_SegmentedDomain])
         upgrade_domains(record)
         if any(record["combine"] not in domain["errors"] for domain in record["domains"]):
             raise ValueError("it has no errors under its own `combine`")
@@ -206,9 +218,10 @@ def parse(content: bytes, origin: str) -> Record:
         figures = [[d["error"], *d["errors"].values(), *d["member_errors"]] for d in record["domains"]]
         if any(errors.count(None) not in (0, len(errors)) for errors in figures):
             raise ValueError("a domain has some of its errors and not others")
-        mean, stated = mean_error([domain["error"] for domain in record["domains"]]), record["mean_error"]
-        if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
-            raise ValueError(f"mean_error is {stated}, but its domains give {mean}")
+        for name in ("error", record["metric"]):
+            mean, stated = mean_error([domain[name] for domain in record["domains"]]), record[f"mean_{name}"]
+            if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
+                raise ValueError(f"mean_{name} is {stated}, but its domains give {mean}")
     except (ValueError, msgspec.ValidationError, LookupError, TypeError, RecursionError, OverflowError) as error:
         raise UserError(f"{origin} is damaged: {first_line(error)}") from error
     return record

@@ -14,6 +14,8 @@ from tta_plugins.report.tables import Column
 MOST_KEYS = 6
 BATCH_SIZE = "TEST.BATCH_SIZE"  # the one key of the stream that leaves its images and their order alone
 
+_WORDS = {"lr": "learning rate", "wd": "weight decay", "bn": "BatchNorm", "method": "optimizer", "params": "parameters"}
+
 
 def settings(row: Row) -> dict[str, Any]:
     return row.first["hyperparameters"] | {BATCH_SIZE: row.first["batch_size"]}
@@ -40,9 +42,11 @@ class Ablation:
         return self.comparison.rows
 
     def heading(self, key: str) -> str:
-        """Its last word, where that is enough."""
-        word = key.rpartition(".")[2]
-        return word if sum(other.endswith(f".{word}") for other in self.keys) == 1 else key
+        """In words: its last part, where that is enough."""
+        section, _, last = key.rpartition(".")
+        words = _WORDS.get(last.lower(), last.lower().replace("_", " "))
+        is_enough = sum(other.endswith(f".{last}") for other in self.keys) == 1
+        return tables.domain_name(words if is_enough else f"{section} {words}")
 
     @property
     def numeric_keys(self) -> list[str]:
@@ -75,6 +79,8 @@ def ablations(comparisons: Sequence[Comparison]) -> list[Ablation]:
             by_method[row.first["method"]].append(row)
         ablated = [row for own in by_method.values() if 0 < len(varying_keys(own)) <= MOST_KEYS for row in own]
         if keys := varying_keys(ablated):
+            parents = {row.first.get("parent") for row in ablated} - {row.first["method"] for row in ablated}
+            ablated += [row for row in rows if row.first["method"] in parents]
             found.append(Ablation(replace(family[0], rows=_in_order(ablated, keys), notes=[], cited=[]), keys))
     return found
 
@@ -99,7 +105,7 @@ def table(ablation: Ablation, names: Sequence[str] = tables.DEFAULT_COLUMNS) -> 
     ]
     columns += [column for name in names for column in tables.columns_of(comparison, name, in_print=True)]
     stream = comparison.title.rpartition(", batch")[0] if BATCH_SIZE in ablation.keys else comparison.title
-    keys = " and ".join(map(ablation.heading, ablation.keys))
+    keys = " and ".join(map(ablation.heading, ablation.keys)).lower()
     title = f"{comparison.metric.heading} (%) by {keys}, on {tables.in_words(stream)}"
     notes = [tables.members_note(comparison), *tables.fine_print(rows)]
-    return tables.as_grid(title, Column("Method", labels(ablation)), columns, notes)
+    return tables.as_grid(title, Column("Method", labels(ablation), latex=tables.latex_names(rows)), columns, notes)

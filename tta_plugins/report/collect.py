@@ -59,7 +59,7 @@ def collect(root: Path, submissions: bool) -> tuple[list[Run], list[str]]:
     paths = [root] if root.is_file() else sorted(root.rglob("*"))
     replaced = {path for path in paths if re.search(rf"\{record.REPLACED}\d+$", path.name) and path.is_dir()}
     paths = [path for path in paths if replaced.isdisjoint(path.parents)]
-    runs, problems = [], [f"Left out: {folder} was replaced by a forced run." for folder in sorted(replaced)]
+    runs, problems = [], [f"Left out: {folder} was replaced by a later run." for folder in sorted(replaced)]
     for path in paths:
         try:
             if path.name == record.RESULTS:

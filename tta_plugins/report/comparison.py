@@ -13,6 +13,7 @@ import pandas as pd
 
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError, unknown
+from tta_plugins.names import plain_name
 from tta_plugins.records import tuning
 from tta_plugins.records.predictions import SCORES, mean_error
 from tta_plugins.records.record import METRICS, Metric, Record, revision_mark
@@ -56,11 +57,16 @@ class Row:
 
     @property
     def method_name(self) -> str:
-        return self.renamed or self.first["name"]
+        return self.renamed or plain_name(self.first["name"])
 
     @property
     def method_title(self) -> str:
-        return self.renamed or self.first["title"]
+        return self.renamed or plain_name(self.first["title"])
+
+    @property
+    def latex(self) -> str:
+        """Its user's own markup for its method's name. That in someone's submission is not trusted."""
+        return "" if self.renamed or self.runs[0].submission else self.first.get("latex", "")
 
     def _with_details(self, name: str, details: list[str]) -> str:
         return name + revision_mark(self.first) + (f" ({', '.join(details)})" if details else "")
@@ -254,7 +260,9 @@ def _row_key(run: Run) -> list[Any]:
 
 
 def _settings(record: Record) -> dict[str, Any]:
-    return record["hyperparameters"] | {name: record[name] for name in ("method", "revision")} | _row_marks(record)
+    marks = {name.removeprefix("method's "): mark and mark[:6] for name, mark in _row_marks(record).items()}
+    method = record["method"].removeprefix("python:").replace(":", ".")
+    return record["hyperparameters"] | {"method": method, "revision": record["revision"]} | marks
 
 
 def _tell_apart(rows: list[Row]) -> None:

@@ -7,6 +7,8 @@ sources:
   zero: Farina et al. (2024), github.com/FarinaMatteo/zero, docs/static/images/nds.png, as 100 less the accuracy
   tda: Karmanov et al. (2024), as the SURE paper reprints it, and as 100 less the accuracy
   tutorial: Marsden and Döbler, github.com/mariodoebler/test-time-adaptation, classification/tutorials/tutorial_clip.md
+  cotta: Wang et al. (2022), arXiv:2203.13591, as MoASE (arXiv:2405.16486, Table 5) reprints it for three rounds
+  notes: a third party's notes on arXiv:2203.13591, for ten rounds, which we have not checked
 
 # Tolerances are in points. Tent, and EATA on CIFAR-100-C, get 2, since published runs of them differ by nearly that.
 settings:
@@ -177,3 +179,14 @@ settings:
       zero: {mean: 51.60, sources: [zero]}
       zero_ensemble: {mean: 49.41, sources: [zero]}
       tda: {mean: 49.46, sources: [tda], departure: its authors' views also go through AugMix}
+  acdc:  # mIoU in %
+    dataset: acdc
+    members: ["hf:nvidia/segformer-b5-finetuned-cityscapes-1024-1024"]
+    weights: SegFormer-B5 for Cityscapes, from Hugging Face
+    first: [source]
+    note: This setting has run on mock files only, never on ACDC or with these weights.
+    rows:
+      source: {mean: 56.7, tolerance: 0.3, errors: [69.1, 40.3, 59.7, 57.8], sources: [cotta]}
+      norm: {mean: 52.0, sources: [notes]}
+      tent_acdc: {mean: 52.3, tolerance: 2.0, sources: [notes], departure: the frames come in name order}
+      cotta: {mean: 58.6, sources: [cotta], departure: "large views are not cut into windows, and the frames come in name order"}

@@ -22,6 +22,7 @@ class Grid:
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
     bold: set[tuple[int, int]] = field(default_factory=set)  # row and column
+    latex: dict[str, str] = field(default_factory=dict)  # markup that a user gave for a name in the first column
 
     def styled(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
         """`bold` holds a %s."""
@@ -43,11 +44,11 @@ HEADER = "% Written by `tta-benchmark report`. Needs \\usepackage{booktabs,graph
 _ESCAPES = {character: "\\" + character for character in "&%$#_{}"}
 _ESCAPES |= {character: f"{{{character}}}" for character in "[]*`"}
 _ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": r"\textendash{}"}
+_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": r"\textendash{}", "†": r"$^\dagger$"}
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[margin=20mm]{geometry}
-\usepackage{booktabs,graphicx}
+\usepackage{amsmath,booktabs,graphicx}
 \begin{document}
 """
 _CHARACTERS_IN_A_COLUMN = 60  # of a two-column page; a wider table spans both
@@ -59,6 +60,9 @@ def _text(text: str) -> str:
 
 def _without_empty_columns(grid: Grid) -> list[list[str]]:
     rows = [list(map(_text, grid.header)), *grid.styled(_text, r"\textbf{%s}")]
+    for row, (label, *_) in zip(rows[1:], grid.rows, strict=True):
+        for name in (name for name in grid.latex if f"{label} (".startswith(f"{name} (")):
+            row[0] = grid.latex[name] + _text(label.removeprefix(name))
     filled = [place for place in range(len(grid.header)) if any(row[place] not in ("", "-") for row in grid.rows)]
     return [[row[place] for place in sorted({0, *filled})] for row in rows]
 

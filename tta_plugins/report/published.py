@@ -12,7 +12,6 @@ import numpy as np
 from tta_plugins.data.registry import facts_of
 from tta_plugins.declarations import titles
 from tta_plugins.leaderboard import tracks
-from tta_plugins.names import CORRUPTIONS
 from tta_plugins.records.record import Record
 from tta_plugins.report import tables
 from tta_plugins.report.comparison import CitedRow, Comparison, Row, labelled
@@ -35,6 +34,11 @@ class Setting(msgspec.Struct, forbid_unknown_fields=True):
     weights: str  # where they come from
     rows: dict[str, Figure]
     first: tuple[str, ...] = ("source", "norm")  # the rows that learn nothing, and so check the data and the weights
+    note: str = ""
+
+    @property
+    def heading(self) -> str:
+        return "mIoU" if facts_of(self.dataset).segments else "Error"
 
 
 class Literature(msgspec.Struct):
@@ -60,7 +64,7 @@ def departures(record: Record, setting: Setting) -> list[str]:
         found.append(f"model: {', '.join(names)}, not {setting.members[0]}")
     elif not record["members"][0]["published"]:
         found.append("weights or normalisation: not the published ones")
-    if not record["stream"]["design"].get("shuffle"):
+    if not record["stream"]["design"].get("shuffle") and record["metric"] == "error":
         found.append("order: the files' own, not shuffled")
     return found + tracks.stream_departures(record, f"{setting.dataset}-continual")
 
@@ -83,7 +87,7 @@ def with_published_rows(comparison: Comparison) -> Comparison:
     cited = [
         CitedRow(
             f"{_title(name)} (published)",
-            dict(zip(CORRUPTIONS, figure.errors, strict=False)) | {"mean": figure.mean},
+            dict(zip(facts_of(setting.dataset).corruptions, figure.errors, strict=False)) | {"mean": figure.mean},
             tuple(citations([figure]).values()),
         )
         for name, figure in setting.rows.items()
@@ -110,7 +114,8 @@ def gap(method: str, row: Row, figure: Figure) -> Gap:
     mean = float(row.means.mean()) - figure.mean
     beyond = {}
     if method in TOLERANCES and figure.errors:
-        gaps = Comparison({}, {}, [row]).by_row(across="corruption").loc[0, list(CORRUPTIONS)] - figure.errors
+        names = list(facts_of(row.first["dataset"]).corruptions)
+        gaps = Comparison({}, {}, [row]).by_row(across="corruption").loc[0, names] - figure.errors
         beyond = {name: float(value) for name, value in gaps.items() if abs(value) > TOLERANCES[method]}
     return Gap(mean, beyond, abs(mean) <= figure.tolerance + 1e-9 and not beyond)
 
@@ -137,9 +142,9 @@ def diagnose(rows: Mapping[str, Row], setting: Setting, classes: int) -> list[st
         if not found.matches:
             where = ", ".join(f"{name} {value:+.1f}" for name, value in found.beyond_tolerance.items())
             lines.append(f"{method} is {found.mean:+.2f} from the published mean{f' ({where})' if where else ''}.")
-    near_chance = bool(100 - rows["source"].means.mean() < 150 / classes)
+    near_chance = bool(100 - rows["source"].first["mean_error"] < 150 / classes)
     if lines and "norm" not in gaps and not near_chance:
-        return [*lines, "Suspect the data's files, the prompts and class names, or the weights."]
+        return [*lines, "Suspect the data's files, any prompts and class names, or the weights."]
     return [*lines, _cause(gaps["source"], gaps.get("norm", gaps["source"]), near_chance)] if lines else []
 
 
@@ -200,10 +205,10 @@ def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Ma
         ours = [f"{errors.mean():.2f}", tables.deviation(errors), str(len(errors))]
         cells.append([method, *ours, *_published_cells(errors.mean(), figure), verdicts[method]])
     figures = {method: setting.rows[method] for method in rows if method in setting.rows}
-    notes = [*_once_each(differences), *faults]
+    notes = [*filter(None, [setting.note]), *_once_each(differences), *faults]
     if faults or not checked:
         notes.append(f"No method passes until the whole stream gives the published {' and '.join(setting.first)}.")
     notes += [f"{method}: {figure.departure}." for method, figure in figures.items() if figure.departure]
     notes += [f"{source}: {text}" for source, text in citations(list(figures.values())).items()]
     header = ["method", "ours", "sd", "seeds", "published", "difference", "tolerance", "from", "verdict"]
-    return Judged(Grid(f"Error in %: ours and the literature's {name}", header, cells, notes), verdicts)
+    return Judged(Grid(f"{setting.heading} in %: ours and the literature's {name}", header, cells, notes), verdicts)

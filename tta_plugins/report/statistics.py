@@ -26,6 +26,13 @@ def paired_test(errors: np.ndarray, baseline: np.ndarray) -> PairedTest | None:
     return PairedTest(mean - half_width, mean + half_width, p_value)
 
 
+def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of differences on the same seeds. Seeds are drawn whole, as are corruptions."""
+    generator = np.random.default_rng(0)
+    seeds, corruptions = (generator.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in differences.shape)
+    return interval(((seeds @ differences) * corruptions).sum(1))
+
+
 class Bootstrap:
     """The CLESP paper's hierarchical bootstrap: draw corruptions, then for each draw runs, both with replacement.
 

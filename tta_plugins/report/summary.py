@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from tta_plugins.names import domain_title
+from tta_plugins.names import domain_title, plain_name
 from tta_plugins.records.predictions import SCORES, mean_error
-from tta_plugins.records.record import Record, caveat, method_notes, revision_mark
+from tta_plugins.records.record import METRICS, Record, caveat, method_notes, revision_mark
 from tta_plugins.report.comparison import AVERAGED
 from tta_plugins.report.formats import Grid, printable
 
@@ -34,22 +34,23 @@ def cells(domains: Sequence[dict[str, Any]]) -> list[str]:
     return [*figures, _count(domains, "collapsed", True), _count(domains, "verdict", "hurts")]
 
 
-def _figures(scores: list[str], domain: dict[str, Any]) -> list[float | None]:
+def _figures(metric: str, scores: list[str], domain: dict[str, Any]) -> list[float | None]:
     offline = [domain["source_error"], domain["best_epoch"]["error"]] if "source_error" in domain else []
     clean = [domain["clean_error"]] if "clean_error" in domain else []
-    return [domain["error"], *offline, *clean, *map(domain.get("scores", {}).get, scores), *domain["member_errors"]]
+    return [domain[metric], *offline, *clean, *map(domain.get("scores", {}).get, scores), *domain[f"member_{metric}s"]]
 
 
 def closing_table(record: Record) -> Grid:
     domains, notes = record["domains"], [*method_notes(record), caveat(record)]
-    header = ["domain", f"error ({record['combine']})"]
+    metric = METRICS[record["metric"]]
+    header = ["domain", f"{metric.word} ({record['combine']})"]
     if record["setting"] == "offline":
         header += ["source", "best epoch"]
         notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
     if "clean_error" in domains[0]:
         header.append("clean after")
     scores = [name for name, score in SCORES.items() if score.always_shown and name in domains[0].get("scores", {})]
-    figures = partial(_figures, scores)
+    figures = partial(_figures, metric.name, scores)
     header += [SCORES[name].heading for name in scores]
     header += [member["name"] for member in record["members"]]
 
@@ -65,8 +66,8 @@ def closing_table(record: Record) -> Grid:
         rows.append(mean_row("mean at 5", hardest))
     rows.append(mean_row("mean", domains))
     cells = [[title, *("-" if value is None else f"{value:.2f}" for value in values)] for title, values in rows]
-    name = record["name"] + revision_mark(record)
-    title = f"{name}, {record['setting']}: error in %; {record['seconds']:.1f} s of adaptation"
+    name = plain_name(record["name"]) + revision_mark(record)
+    title = f"{name}, {record['setting']}: {metric.word} in %; {record['seconds']:.1f} s of adaptation"
     return Grid(title, header, cells, [note for note in notes if note])
 
 
@@ -74,7 +75,9 @@ def health_table(record: Record) -> Grid:
     """For the domains without labels."""
     unlabelled = [domain for domain in record["domains"] if domain["error"] is None]
     rows = [[domain_title(domain["name"], domain["severity"]), *cells([domain])] for domain in unlabelled]
-    return Grid(f"{record['name']}{revision_mark(record)}: label-free metrics", ["domain", *HEADER], rows, [NOTE])
+    return Grid(
+        f"{plain_name(record['name'])}{revision_mark(record)}: label-free metrics", ["domain", *HEADER], rows, [NOTE]
+    )
 
 
 def closing_text(record: Record) -> str:
@@ -89,7 +92,8 @@ def entry_lines(entries: Iterable[dict[str, Any]]) -> str:
     lines = []
     for entry in entries:
         verdict = "departs from" if entry["departures"] else "meets"
-        summary = f"{entry['mean_error']:.2f}% over {len(entry['seeds'])} seed(s); {verdict} the track {entry['track']}"
+        figure = f"{entry['mean_miou']:.2f}% mIoU" if "mean_miou" in entry else f"{entry['mean_error']:.2f}%"
+        summary = f"{figure} over {len(entry['seeds'])} seed(s); {verdict} the track {entry['track']}"
         lines += [f"{entry['name']}: {summary}", *(f"  {line}" for line in entry["departures"])]
         lines += [f"  {entry[name]}" for name in ("note", "tuning") if entry.get(name)]
     return "\n".join(map(printable, lines))

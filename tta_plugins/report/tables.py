@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tta_plugins.leaderboard import tracks
 from tta_plugins.records.predictions import SCORES
 from tta_plugins.records.record import caveat, method_notes
 from tta_plugins.report import statistics, summary
-from tta_plugins.report.comparison import Comparison, Row
+from tta_plugins.report.comparison import Comparison, Row, labelled
 from tta_plugins.report.formats import Grid
 
 DEFAULT_COLUMNS = ("corruptions", "mean")
@@ -30,6 +30,7 @@ class Column(NamedTuple):
     cells: list[str]
     ranked: Sequence[float] = ()  # the values among which the lowest is bold
     shows: str = ""  # a corruption, or "mean", if a cited row can have it
+    latex: Mapping[str, str] = {}
 
 
 def domain_name(name: str) -> str:
@@ -123,7 +124,14 @@ def as_grid(title: str, labels: Column, columns: Sequence[Column], notes: Sequen
         if len(labels.cells) > 1 and value <= least + 1e-9
     }
     cells = [list(line) for line in zip(*(column.cells for column in (labels, *columns)), strict=True)]
-    return Grid(title, [column.heading for column in (labels, *columns)], cells, list(filter(None, notes)), bold)
+    return Grid(
+        title,
+        [column.heading for column in (labels, *columns)],
+        cells,
+        list(filter(None, notes)),
+        bold,
+        dict(labels.latex),
+    )
 
 
 def table(
@@ -144,7 +152,12 @@ def table(
 
 
 def labels_of(comparison: Comparison, in_print: bool) -> Column:
-    return Column("Method" if in_print else "method", [row.title if in_print else row.name for row in comparison.rows])
+    cells = [row.title if in_print else row.name for row in comparison.rows]
+    return Column("Method" if in_print else "method", cells, latex=latex_names(comparison.rows))
+
+
+def latex_names(rows: Sequence[Row]) -> dict[str, str]:
+    return {name: row.latex for row in rows if row.latex for name in (row.method_name, row.method_title)}
 
 
 def members_note(comparison: Comparison) -> str:
@@ -230,22 +243,80 @@ def _interval(low: float, high: float) -> str:
     return f"{low:+.2f} to {high:+.2f}"
 
 
-def against(comparison: Comparison, baseline: int) -> Grid:
+def _on_common_seeds(comparison: Comparison, baseline: int) -> dict[int, list[np.ndarray]]:
+    """For each other row, its values and the baseline's. At one seed, both have met the same stream."""
     values = comparison.by_run(across="corruption")
-    bootstrap, theirs = statistics.Bootstrap(values.shape[1]), values.loc[baseline].to_numpy()
-    resampled, cells = bootstrap.means(theirs, independent=True), []
-    for number, row in enumerate(comparison.rows):
-        if number != baseline:
-            test = statistics.paired_test(ours := values.loc[number].to_numpy(), theirs)
-            tested = [_interval(test.low, test.high), f"{test.p_value:.2g}"] if test else ["-", "-"]
-            limits = (
-                _interval(*statistics.interval(bootstrap.means(ours) - resampled)) if test or len(ours) > 1 else "-"
-            )
-            cells.append([row.name, f"{ours.mean() - theirs.mean():+.2f}", *tested, limits])
-    header = ["method", "difference", "95% interval", "p", "95% bootstrap"]
-    note = "Paired t-test over corruptions, uncorrected for the number of rows; bootstrap over corruptions, then runs."
+    pairs = {
+        n: values.loc[n].align(values.loc[baseline], "inner") for n in range(len(comparison.rows)) if n != baseline
+    }
+    return {number: [each.to_numpy() for each in pair] for number, pair in pairs.items()}
+
+
+def against(comparison: Comparison, baseline: int) -> Grid:
+    pairs, cells = _on_common_seeds(comparison, baseline), []
+    unpaired = statistics.Bootstrap(len(comparison.corruptions))
+    for number, (ours, theirs) in pairs.items():
+        figures = ["-"] * 5
+        if ours.size:
+            figures[0] = f"{ours.mean() - theirs.mean():+.2f}"
+        if ours.size > 1:
+            figures[1] = _interval(*statistics.paired_bootstrap(ours - theirs))
+            figures[4] = _interval(*statistics.interval(unpaired.means(ours) - unpaired.means(theirs, True)))
+        if ours.size and (test := statistics.paired_test(ours, theirs)):
+            figures[2:4] = _interval(test.low, test.high), f"{test.p_value:.2g}"
+        cells.append([comparison.rows[number].name, str(len(ours)), *figures])
+    header = ["method", "seeds", "difference", "95% paired bootstrap", "95% t interval", "p", "paper's bootstrap"]
+    notes = [
+        "On the seeds that both have, and uncorrected for the number of rows. The paired bootstrap draws seeds and "
+        "corruptions, the t-test is over corruptions, and the CLESP paper's bootstrap draws each method's runs apart."
+    ]
+    if any(len(ours) == 1 for ours, _ in pairs.values()):
+        notes.append(
+            "With one seed, an interval leaves out the variation between seeds: it is of the corruptions alone."
+        )
     title = f"{comparison.metric.heading} minus that of {comparison.rows[baseline].name}, in points"
-    return Grid(title, header, cells, [note])
+    return Grid(title, header, cells, notes, latex=latex_names(comparison.rows))
+
+
+def mark_significant(grid: Grid, comparison: Comparison, baseline: int) -> None:
+    if (place := next((n for n, heading in enumerate(grid.header) if heading.lower() == "mean"), None)) is None:
+        return
+    for number, (ours, theirs) in _on_common_seeds(comparison, baseline).items():
+        if ours.size > 1 and np.prod(np.round(statistics.paired_bootstrap(ours - theirs), 9)) > 0:
+            grid.rows[number][place] += "†"
+    grid.notes.append(
+        f"† The 95% paired bootstrap interval of the difference from {grid.rows[baseline][0]} excludes 0."
+    )
+
+
+def _across(comparison: Comparison, title: str, values: pd.DataFrame, sign: int) -> Grid:
+    columns = [_figures(str(heading), column, 1, sign) for heading, column in values.items()]
+    return as_grid(title, labels_of(comparison, in_print=True), columns)
+
+
+def by_round(comparison: Comparison) -> Grid:
+    values = comparison.by_row(across="round").add_prefix("Round ").assign(Mean=comparison.by_row())
+    return _across(comparison, f"Mean {comparison.metric.word} (%) by round", values, comparison.metric.sign)
+
+
+def forgetting(comparison: Comparison) -> Grid:
+    clean = comparison.by_row("clean", "position")
+    values = {
+        "After the first domain": clean.iloc[:, 0],
+        "At worst": clean.max(axis=1),
+        "At the end": clean.iloc[:, -1],
+    }
+    return _across(comparison, "Forgetting: error (%) on clean images", pd.DataFrame(values), 1)
+
+
+def by_class(comparison: Comparison) -> Grid:
+    def means(row: Row) -> pd.Series:
+        ious = [domain["class_ious"][row.combine] for record in row.records for domain in labelled(record)]
+        return pd.DataFrame(ious, columns=list(map(domain_name, row.first["class_names"])), dtype=float).mean()
+
+    return _across(
+        comparison, "IoU (%) by class, averaged over the domains", pd.DataFrame(map(means, comparison.rows)), -1
+    )
 
 
 def offline_gains(comparison: Comparison) -> Grid:
@@ -263,21 +334,27 @@ def offline_gains(comparison: Comparison) -> Grid:
     return Grid("Accuracy gained on the evaluation split, in points", header, cells, [note])
 
 
-def further_tables(comparison: Comparison, baseline: int | None, scores: Sequence[str]) -> list[Grid]:
-    """Those that follow the main table."""
-    grids: list[Grid] = []
+def further_tables(comparison: Comparison, baseline: int | None, scores: Sequence[str]) -> dict[str, Grid]:
+    """Those that follow the main table, by the names of their files."""
+    grids: dict[str, Grid] = {}
     if not comparison.has_labels:
         return grids
     if len(comparison.facts["members"]) > 1:
         title = f"Mean {comparison.metric.word} in %, of the ensemble and of each member"
-        grids.append(table(comparison, title, ["mean", "members", "sd", "seeds", "time", "trained", "uses"]))
+        grids["members"] = table(comparison, title, ["mean", "members", "sd", "seeds", "time", "trained", "uses"])
     if baseline is not None and len(comparison.rows) > 1:
-        grids.append(against(comparison, baseline))
+        grids["test"] = against(comparison, baseline)
+    if comparison.frame["round"].max() > 1:
+        grids["rounds"] = by_round(comparison)
+    if comparison.frame["clean"].notna().any():
+        grids["forgetting"] = forgetting(comparison)
+    if comparison.metric.name == "miou":
+        grids["classes"] = by_class(comparison)
     if comparison.facts["setting"] == "offline":
-        grids.append(offline_gains(comparison))
+        grids["gains"] = offline_gains(comparison)
     if any("health" in row.first["domains"][0] for row in comparison.rows):
-        grids.append(label_free(comparison))
-    return grids + ([table(comparison, "Further scores", ["mean", *scores])] if scores else [])
+        grids["health"] = label_free(comparison)
+    return grids | ({"scores": table(comparison, "Further scores", ["mean", *scores])} if scores else {})
 
 
 def _headings(comparisons: Sequence[Comparison]) -> list[str]:
@@ -305,4 +382,9 @@ def side_by_side(comparisons: Sequence[Comparison], order: Sequence[str] = ()) -
         described = in_words(comparison.title).removeprefix(f"{heading}, ")
         notes.append(f"{heading}: {described}; {', '.join(comparison.facts['members'])}.")
     words = " or ".join(dict.fromkeys(comparison.metric.word for comparison in comparisons))
-    return as_grid(f"Mean {words} (%)", Column("Method", labels), columns, [*fine_print(every_row), *notes])
+    return as_grid(
+        f"Mean {words} (%)",
+        Column("Method", labels, latex=latex_names(every_row)),
+        columns,
+        [*fine_print(every_row), *notes],
+    )

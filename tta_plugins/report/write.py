@@ -84,12 +84,20 @@ class Report:
         if baseline and set(self.baselines) == {None}:
             raise unknown("baseline", baseline, [row.name for comparison in comparisons for row in comparison.rows])
         scores = [name for name in self.columns if name in SCORES]
+        self.marks = bool(baseline)  # whether differences from it are marked
+        pairs = list(zip(comparisons, self.baselines, strict=True))
+        self.further = [tables.further_tables(*pair, scores) for pair in pairs]
         self.sections = [
-            [tables.main_table(comparison), *tables.further_tables(comparison, number, scores)]
-            for comparison, number in zip(comparisons, self.baselines, strict=True)
+            [self._marked(tables.main_table(pair[0]), *pair), *further.values()]
+            for pair, further in zip(pairs, self.further, strict=True)
         ]
         self.ablations = ablations.ablations(comparisons)
         self.sections += [[ablations.table(ablation, self.columns)] for ablation in self.ablations]
+
+    def _marked(self, grid: Grid, comparison: Comparison, baseline: int | None) -> Grid:
+        if self.marks and baseline is not None:
+            tables.mark_significant(grid, comparison, baseline)
+        return grid
 
     def text(self) -> str:
         grids = [grid.to_text() for section in self.sections for grid in section]
@@ -102,7 +110,8 @@ class Report:
         return lines.map(lambda cell: spreadsheet_text(cell) if isinstance(cell, str) else cell).to_csv(index=False)
 
     def _plots(self, folder: Path) -> list[list[tuple[str, Path]]]:
-        from tta_plugins.report.plots import ablation_plots, comparison_plots, save
+        from tta_plugins.report.figures import save
+        from tta_plugins.report.plots import ablation_plots, comparison_plots
 
         drawn = []
         for number, (each, baseline) in enumerate(zip(self.comparisons, self.baselines, strict=True), 1):
@@ -113,13 +122,18 @@ class Report:
 
     def write(self, out: Path, plots: bool) -> None:
         fragments, in_print = {}, []
-        for number, (comparison, section) in enumerate(zip(self.comparisons, self.sections, strict=False), 1):
-            fragments[f"table{number}"] = _label(comparison), (grid := tables.printed_table(comparison, self.columns))
-            in_print += [grid, *section[1:]]
-        for number, (each, (grid,)) in enumerate(
+        for number, (each, baseline) in enumerate(zip(self.comparisons, self.baselines, strict=True), 1):
+            grid, further = (
+                self._marked(tables.printed_table(each, self.columns), each, baseline),
+                self.further[number - 1],
+            )
+            fragments[f"table{number}"] = _label(each), grid
+            fragments |= {f"{name}{number}": (f"{name}-{_label(each)}", other) for name, other in further.items()}
+            in_print += [grid, *further.values()]
+        for number, (ablation, (grid,)) in enumerate(
             zip(self.ablations, self.sections[len(self.comparisons) :], strict=True), 1
         ):
-            fragments[f"ablation{number}"] = _label(each.comparison, each.keys), grid
+            fragments[f"ablation{number}"] = _label(ablation.comparison, ablation.keys), grid
             in_print.append(grid)
         overview = [summary] if (summary := tables.side_by_side(self.comparisons, self.rows)) else []
         _write_fragments(out / "tables", fragments | ({"summary": ("summary", summary)} if summary else {}))

@@ -16,26 +16,18 @@ from torch import Tensor
 from tta_plugins.core.adapter import Adapter
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage
-from tta_plugins.errors import UserError
+from tta_plugins.errors import StaleError, UserError
 from tta_plugins.migrate.states import format_1_stages, upgraded_totals
 from tta_plugins.models.checkpoints import save
 from tta_plugins.records import predictions
 from tta_plugins.run.provenance import TO_RERUN
 from tta_plugins.run.scoring import summarise
+from tta_plugins.run.values import ValueLog
 from tta_plugins.utils.files import tensors_hash
 
 FORMAT = 3
-_TOTALS = (
-    "seconds",
-    "revisions",
-    "streamed",
-    "forwarded",
-    "backpropagated",
-    "peak_memory_mb",
-    "warnings",
-    "busy_for",
-    "epochs",
-)
+_COUNTS = ("seconds", "streamed", "forwarded", "backpropagated", "peak_memory_mb", "busy_for")
+_TOTALS = (*_COUNTS, "revisions", "warnings", "epochs", "logged", "within_stage", "kept_state")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -89,6 +81,8 @@ class Checkpoint:
     busy_for: int = 0  # batches, under a time limit
     epochs: list[dict[str, Any]] = field(default_factory=list)  # of the offline stage under way
     kept_state: dict[str, Any] = field(default_factory=dict)  # the weights that it would hand back
+    within_stage: dict[str, Any] = field(default_factory=dict)  # of the online stage under way
+    logged: dict[str, Any] = field(default_factory=dict)  # the state of the `ValueLog`
     saved_state: dict[str, Any] = field(default_factory=dict)  # of the method, until it is restored
 
     @property
@@ -101,15 +95,17 @@ class Checkpoint:
         placed = columns | {"domain": len(self.domains) + samples.domains, "index": samples.indices}
         domains = [
             {"name": name, "severity": severity, "round": stage.round}
-            | summarise(predictions.select(columns, samples.domains == number), combine)
+            | summarise(predictions.of_domain(columns, samples.domains == number, number), combine)
             | extras
             for number, (name, severity) in enumerate(stage.domains)
         ]
-        kept = predictions.stored(placed) | {"confidence": columns["confidence"]}  # exact, for predictions.csv
+        kept = predictions.stored(placed) | {
+            n: columns[n] for n in columns.keys() & {"confidence"}
+        }  # exact, for the CSV
         stored = {name: torch.from_numpy(values) for name, values in kept.items()}
         self.stages.append({"domains": domains, "predicted": stored})
         self.domains += domains
-        self.epochs, self.kept_state = [], {}
+        self.epochs, self.kept_state, self.within_stage = [], {}, {}
 
     def columns(self) -> predictions.Columns:
         return predictions.join([{k: values.numpy() for k, values in s["predicted"].items()} for s in self.stages])
@@ -117,13 +113,15 @@ class Checkpoint:
     def _stage_path(self, number: int) -> Path:
         return self.path.with_suffix("") / f"{number}.pt"
 
-    def save(self, adapter: Adapter | None) -> None:
+    def save(self, adapter: Adapter | None, values: ValueLog) -> None:
         """`adapter` is None when the next stage resets it anyway."""
         for number in range(self.stages_saved, self.stages_done):
             save(self.stages[number] | {"inputs": self.inputs[1 + number]}, self._stage_path(number))
-        under_way = self.inputs[1 + self.stages_done :][:1] if self.epochs else []
+        under_way = self.inputs[1 + self.stages_done :][:1] if self.epochs or self.within_stage else []
+        self.logged = values.state()
         head = {"format": FORMAT, "stages": self.stages_done, "inputs": [self.inputs[0], *under_way]}
-        totals = {name: getattr(self, name) for name in _TOTALS} | {"kept_state": _without_pixels(self.kept_state)}
+        totals = {name: getattr(self, name) for name in _TOTALS}
+        totals |= {name: _without_pixels(totals[name]) for name in ("kept_state", "within_stage")}
         state = _without_pixels(adapter.state_dict(images=True)) if adapter else {}
         save(head | {"progress": totals, "method": state}, self.path)
         self.stages_saved = self.stages_done
@@ -150,19 +148,19 @@ class Checkpoint:
             raise UserError(f"{path} was written by a newer release of tta_plugins.")
         checkpoint.stages, used = format_1_stages(saved) if saved["format"] == 1 else checkpoint._read_stages(saved)
         if used != inputs[saved["format"]][: len(used)]:  # an image that is still to come may have been mended
-            raise UserError(
+            raise StaleError(
                 f"{path.parent} holds an unfinished run on other weights or images, or other code. {TO_RERUN}"
             )
         vars(checkpoint).update(
             {name: value for name, value in upgraded_totals(saved["progress"]).items() if name in _TOTALS}
         )
         checkpoint.domains = [domain for stage in checkpoint.stages for domain in stage["domains"]]
-        checkpoint.saved_state, checkpoint.kept_state = saved["method"], saved["progress"]["kept_state"]
+        checkpoint.saved_state = saved["method"]
         return checkpoint
 
     def restore(self, adapter: Adapter, stream: Iterator[Tensor]) -> None:
         """`stream` gives the images that the run has met, and is read only as far as is needed."""
-        _find_pixels([self.saved_state, self.kept_state], stream)
+        _find_pixels([self.saved_state, self.kept_state, self.within_stage], stream)
         if self.saved_state:
             adapter.load_state_dict(self.saved_state)
         self.saved_state = {}

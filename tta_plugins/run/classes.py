@@ -1,14 +1,12 @@
 """Which of a member's outputs is which of the data's classes."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
+from tta_plugins.data.images import in_number_order
+from tta_plugins.errors import UserError
 from tta_plugins.models.member import Member
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+from tta_plugins.names import name_key
 
 
 def _places(names: Sequence[str], member: Member) -> list[int | None]:
@@ -16,8 +14,8 @@ def _places(names: Sequence[str], member: Member) -> list[int | None]:
     by_name: dict[str, set[int]] = {}
     for place, own in enumerate(member.class_names):
         for spelling in (own, *own.split(",")):
-            by_name.setdefault(_key(spelling), set()).add(place)
-    return [min(found) if len(found := by_name.get(_key(name), set())) == 1 else None for name in names]
+            by_name.setdefault(name_key(spelling), set()).add(place)
+    return [min(found) if len(found := by_name.get(name_key(name), set())) == 1 else None for name in names]
 
 
 def _all_named(places: list[int | None]) -> bool:
@@ -34,7 +32,7 @@ def with_unused_classes(names: Sequence[str], members: Sequence[Member]) -> list
     return []
 
 
-def match_by_name(names: Sequence[str], member: Member) -> list[str]:
+def match_by_name(names: Sequence[str], member: Member, is_stated: bool) -> list[str]:
     """Put the member's outputs in the order of the data's classes, where both have names. Returns lines for the log."""
     present = range(len(member.class_names)) if member.class_mask is None else member.class_mask.tolist()
     if len(names) != len(present):
@@ -45,22 +43,30 @@ def match_by_name(names: Sequence[str], member: Member) -> list[str]:
         member.set_class_mask([place for place in places if place is not None])
         member.marks.append(f"order {places}")
         return [f"{member.name} has its classes in another order than the data, so they are matched by name."]
-    if moved:
-        warnings.warn(
-            f"{member.name} has '{moved[0]}' in another place than the data has, and not all names match, so the "
-            "errors may be wrong. Rename the folders, or list them in the member's order in CORRUPTION.CLASSES.",
-            stacklevel=1,
+    if moved and not is_stated:
+        raise UserError(
+            f"{member.name} has '{moved[0]}' in another place than the data has, and not all names match. Rename the "
+            "folders, or list them in the member's order in CORRUPTION.CLASSES."
         )
     return []
 
 
-def warn_of_classes_as_domains(domains: Sequence[str], classes: int, members: Sequence[Member]) -> None:
-    """For domains without labels."""
+def require_known_order(names: Sequence[str], members: Sequence[Member]) -> None:
+    """For class folders whose order the user has not stated."""
+    unsure = [member for member in members if not member.prompts_hash and not _all_named(_places(names, member))]
+    if unsure and list(names) != in_number_order(names):
+        raise UserError(
+            f"The class folders are numbered, and {unsure[0].name} may count them by number, or as text as "
+            f"torchvision's ImageFolder does ({', '.join(names[:12])}). Give their order in CORRUPTION.CLASSES."
+        )
+
+
+def require_domains(domains: Sequence[str], classes: int, members: Sequence[Member]) -> None:
+    """For folders without labels that the user has not named as domains."""
     named = any(_all_named(_places(domains, member)) for member in members)
     numbered = all(re.fullmatch(r"n?\d+", name) for name in domains)
     if len(domains) > 1 and (len(domains) == classes or named or numbered):
-        warnings.warn(
-            f"The {len(domains)} folders in DATA_DIR are taken for domains without labels. If they are classes, put "
-            "them in a folder of their own, as in DATA_DIR/<domain>/<class>/<image>.",
-            stacklevel=1,
+        raise UserError(
+            f"The {len(domains)} folders in DATA_DIR look like classes. If so, put them in one domain's folder, as in "
+            "DATA_DIR/<domain>/<class>/<image>. If they are domains without labels, name them in CORRUPTION.TYPE."
         )

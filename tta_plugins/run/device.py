@@ -8,7 +8,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -58,6 +58,26 @@ def seed_all(*numbers: int) -> None:
     random.seed(seed)
 
 
+def random_state() -> dict[str, Any]:
+    """In types that load without running code."""
+    name, keys, *rest = cast(tuple, np.random.get_state())
+    cuda = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return {
+        "torch": torch.get_rng_state(),
+        "cuda": cuda,
+        "numpy": (name, keys.tolist(), *rest),
+        "python": random.getstate(),
+    }
+
+
+def set_random_state(state: dict[str, Any]) -> None:
+    torch.set_rng_state(state["torch"])
+    np.random.set_state(state["numpy"])
+    random.setstate(state["python"])
+    for each in state["cuda"] if torch.cuda.is_initialized() else ():
+        torch.cuda.set_rng_state(each)
+
+
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
@@ -91,7 +111,7 @@ def explaining_memory_errors() -> Iterator[None]:
             raise
         raise UserError(
             "Out of memory. These leave the protocol as it is: a lower SPEED.CHUNK_SIZE (for clesp; try 4), fewer "
-            "--jobs, or a freer device. The finished domains are kept, and the same command resumes after them. "
+            "--jobs, or a freer device. The same command then resumes. "
             "These make a new run, with other numbers: MIXED_PRECISION True, fewer MODEL.MEMBERS, and last a lower "
             "TEST.BATCH_SIZE, which leaves the standard protocol."
         ) from error

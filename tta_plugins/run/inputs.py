@@ -13,7 +13,8 @@ from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing, describe_passed_over, is_hidden
+from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing, describe_passed_over
+from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
 from tta_plugins.models.anatomy import copy_of, require_independent
@@ -21,6 +22,7 @@ from tta_plugins.models.member import Member
 from tta_plugins.models.providers import MemberSpec, Needs, load_member, parse_member
 from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
 from tta_plugins.names import CLEAN, UNLABELLED
+from tta_plugins.records.health import require_class_order
 from tta_plugins.run import classes, device, plan
 from tta_plugins.utils.files import user_path
 
@@ -35,7 +37,11 @@ class Inputs:
         self.device = torch.device("cpu") if only_to_check else device.prepare(cfg)
         # Names are checked before any long download.
         self.specs = [parse_member(item, config.dataset.family, cfg.MODEL.WEIGHTS) for item in config.member_items()]
-        request = plan.request_of(config, max(spec.provider.side(spec.name) for spec in self.specs), self._framing())
+        request, self.notes = plan.request_of(config), list[str]()
+        if not config.dataset.segments:  # whose frames keep their size
+            request = plan.request_of(
+                config, max(spec.provider.side(spec.name) for spec in self.specs), self._framing()
+            )
         self.stream, self.names = plan.stream_of(config), config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
         self._open(request)
@@ -52,7 +58,9 @@ class Inputs:
             ]
             counts = self._try_members()
         self.classes = self._agreed(counts)
-        self.notes = self._account_for_files() + self._match_classes()
+        self._match_classes()
+        if (passed_over := self.dataset.passed_over) is not None:
+            self.notes.append(describe_passed_over(passed_over))
         self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
         self.source = self._source() if config.method.needs_source(config.method_arguments()) else None
 
@@ -62,11 +70,34 @@ class Inputs:
             return []
         return self.dataset.wider_class_names or classes.with_unused_classes(self.dataset.class_names, self.members)
 
-    def _match_classes(self) -> list[str]:
-        if all((self.samples(stage.domains).labels == UNLABELLED).all() for stage in self.stages):
-            classes.warn_of_classes_as_domains(self.names, self.classes, self.members)
-        named = [member for member in self.members if member.class_names]
-        return [line for member in named for line in classes.match_by_name(self.dataset.class_names, member)]
+    def _match_classes(self) -> None:
+        keys, names = self.cfg.CORRUPTION, self.dataset.class_names
+        if self.dataset.segments:
+            for samples in self._samples.values():  # so that a bad mask ends the run now
+                for domain, index in zip(samples.domains, samples.indices, strict=True):
+                    samples.sources[domain].mask(index, self.classes)
+            return
+        if self.dataset.is_users and not keys.CLASSES:
+            classes.require_known_order(names, self.members)
+        if not keys.TYPE and all((self.samples(stage.domains).labels == UNLABELLED).all() for stage in self.stages):
+            classes.require_domains(self.names, self.classes, self.members)
+        for member in self.members:
+            if member.class_names:
+                self.notes += classes.match_by_name(names, member, is_stated=bool(keys.CLASSES))
+
+    @property
+    def class_names(self) -> list[str]:
+        stated = [
+            names for names in (self.dataset.class_names, self.members[0].class_names) if len(names) == self.classes
+        ]
+        return stated[0] if stated else list(map(str, range(self.classes)))
+
+    def require_class_order(self, title: str, predicted: np.ndarray, labels: np.ndarray) -> None:
+        """Unless the user has stated it, in a key or in a data set's class, or the weights are the published ones."""
+        is_stated = self.cfg.CORRUPTION.CLASSES or self.config.dataset.name not in DATASETS
+        if not is_stated and (self.dataset.is_users or not all(member.published for member in self.members)):
+            advice = "Give their order in CORRUPTION.CLASSES." if self.dataset.is_users else "Give them `class_names`."
+            require_class_order(title, predicted, labels, advice)
 
     def _open(self, request: Request) -> None:
         self.dataset = plan.dataset_of(self.config, request)
@@ -80,29 +111,20 @@ class Inputs:
         framings = [(s.provider.published_framing if natural else s.provider.framing)(s.name) for s in self.specs]
         return framings[0] if len(set(framings)) == 1 else IMAGENET_CROP if natural else CENTRE_CROP
 
-    def _account_for_files(self) -> list[str]:
-        """Lines for the log. Files that may have been meant as images get a warning instead."""
-        paths = self.dataset.passed_over
-        if paths and not all(map(is_hidden, paths)):
-            warnings.warn(describe_passed_over(paths), stacklevel=1)
-            return []
-        return [] if paths is None else [describe_passed_over(paths)]
-
     def _size_images_for(self, member: Member, probe: Tensor) -> int:
         """A folder's images are read for the largest member, and scaled for the others. Returns its class count."""
+        size_is_free = not self.dataset.side and not self.cfg.CORRUPTION.IMAGE_SIZE
         if member.frame:
             return member.count_classes(probe)
-        size_is_free = not self.dataset.side and not self.cfg.CORRUPTION.IMAGE_SIZE
-        member.resized_to = member.side if size_is_free else 0
+        member.resized_to = member.side if size_is_free and not self.dataset.segments else 0
         count = member.fit_to(probe)
         member.read_outputs(probe)
-        if not size_is_free and member.side and probe.shape[2:] != (member.side,) * 2:
-            height, width = self.image_shape
-            made = f"{member.name} was made for {member.side} pixels"
-            if member.resized_to:
-                warnings.warn(f"{made}, so the images of {width}x{height} are scaled to that.", stacklevel=1)
-            elif self.dataset.side:
-                warnings.warn(f"{made}, and gets {width}x{height}, as the data set has them.", stacklevel=1)
+        if member.segments != self.dataset.segments:
+            wanted = "a segmenter" if self.dataset.segments else "a classifier. See cfgs/segmentation_folder"
+            raise UserError(f"{member.name} does not suit {self.dataset.title}, which needs {wanted}.")
+        if not size_is_free and not member.segments and member.side and probe.shape[2:] != (member.side,) * 2:
+            gets = "them scaled to that" if member.resized_to else "them as they are"
+            self.notes.append(f"{member.name} was made for images of {member.side} pixels, and gets {gets}.")
         return count
 
     def _load(self, spec: MemberSpec) -> Member:
@@ -111,7 +133,7 @@ class Inputs:
         count = 0 if whole.class_mask else self.dataset.classes
         keys, cache = self.config.values, user_path(self.cfg.CKPT_DIR)
         names, prompts = lambda: names_of(keys, self.dataset.class_names), lambda: prompts_of(keys)
-        needs = Needs(count, cache, weights_dir, names, prompts, self.device)
+        needs = Needs(count, cache, weights_dir, names, prompts, self.device, self.dataset.segments)
         wider = len(self.dataset.wider_class_names) if spec.checkpoint else 0
         if larger := wider or (whole.classes if whole.classes > count > 0 else 0):
             with suppress(UserError):  # its head may as well have only the stream's classes
@@ -166,8 +188,12 @@ class Inputs:
         labels = samples.labels
         if self.cfg.SETTING == "offline":
             split_by_class(labels, self.cfg.OFFLINE.SPLIT, self.cfg.RNG_SEED)
-        elif "correlated" not in self.cfg.SETTING and 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10:
-            message = "The images come class by class, which ruins batch statistics. Set TEST.SHUFFLE True."
+        elif (
+            "correlated" not in self.cfg.SETTING
+            and not self.dataset.segments
+            and 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10
+        ):
+            message = "The stream is sorted by label, which ruins batch statistics. Set TEST.SHUFFLE True."
             warnings.warn(message, stacklevel=1)
 
     def _source(self) -> SourceSamples:
@@ -186,4 +212,4 @@ class Inputs:
             member.frame = member.frame or frame_of((width, height), self.dataset.request.framing)
 
     def batches(self, samples: Samples, size: int) -> Batches:
-        return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS)
+        return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS, size == 1 and self.dataset.segments)

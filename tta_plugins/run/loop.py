@@ -21,15 +21,21 @@ from tta_plugins.core.monitor import SOURCE_EVERY, Monitor
 from tta_plugins.core.norm import count_adapting
 from tta_plugins.core.state import optimizers_of
 from tta_plugins.data.batches import Batches, LabelledBatches, Samples
+from tta_plugins.data.streams import Stage
 from tta_plugins.models.anatomy import is_transformer
-from tta_plugins.models.member import Member
-from tta_plugins.names import domain_title
+from tta_plugins.models.member import Member, as_outputs
+from tta_plugins.names import UNLABELLED, domain_title
 from tta_plugins.records.predictions import Columns
+from tta_plugins.records.record import EXAMPLES
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
-from tta_plugins.run.scoring import Scorer
+from tta_plugins.run.masks import write_example, write_mask
+from tta_plugins.run.scoring import PixelScorer, Scorer
+from tta_plugins.run.values import ValueLog, require_logger
 from tta_plugins.utils import console
+
+SECONDS_BETWEEN_SAVES = 60.0  # within a domain, or that many times as long as a slow save takes
 
 
 def batches_missed(cost: float, speed: float) -> int:
@@ -52,9 +58,12 @@ class PassCounter:
 
 
 class OnlineLoop:
+    values: ValueLog  # once the run has a folder
+
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.cfg = inputs, inputs.cfg
         cfg = self.cfg
+        require_logger(cfg.LOGGER)
         together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
         # A method that makes crops of its own gets each photograph alone and uncropped.
@@ -67,9 +76,8 @@ class OnlineLoop:
         given = {"source": self._source_batches(together), "num_classes": inputs.classes}
         self.adapter = Adapter(*build(inputs.config, inputs.members, given))
         self.steps: Counter[int] = Counter()  # by optimizer, since the stage began
-        self.totals: Counter[str] = Counter()  # of what the method has logged since then
-        for optimizer in self._optimizers():
-            optimizer.register_step_post_hook(lambda stepped, *_: self.steps.update([id(stepped)]))
+        for number, optimizer in enumerate(self._optimizers()):
+            optimizer.register_step_post_hook(lambda *_, number=number: self.steps.update([number]))
         self.bar: tqdm | None = None
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
@@ -128,19 +136,20 @@ class OnlineLoop:
     def take_activity(self, images: int) -> dict[str, float]:
         """What the method has done since this was last asked, as a domain's entry in the record has it."""
         found: dict[str, float] = {"steps": max(self.steps.values(), default=0)} if self._optimizers() else {}
-        if "rollback" in self.totals:
-            answered = 100 * self.totals["answered_by_adapted"] / images
-            found |= {"rollbacks": round(self.totals["rollback"]), "answered_by_adapted": answered}
+        self.values.flush()
+        if "rollback by step" in (totals := self.values.totals):
+            answered = 100 * totals["answered_by_adapted by image"] / images
+            found |= {"rollbacks": round(totals["rollback by step"]), "answered_by_adapted": answered}
         self.steps.clear()
-        self.totals.clear()
+        totals.clear()
         return found
 
     def _cost(self, images: Tensor, seconds: float, passes: int) -> float:
-        """Of a step, in plain passes of the unadapted members."""
+        """Of a step, in plain passes."""
         if self.cfg.TEST.STREAM_COST == "passes":
             return passes / (len(images) * len(self.inputs.members))
         start = time.perf_counter()
-        self.unadapted(images)
+        self.adapter.logits(images, plain=True)
         return seconds / (time.perf_counter() - start)
 
     def _answer(self, images: Tensor, checkpoint: Checkpoint) -> Tensor:
@@ -150,9 +159,6 @@ class OnlineLoop:
         # Both check their logits, so the device has finished when they return.
         logits = self.adapter.logits(images, plain=True) if checkpoint.busy_for else self.adapter.step(images)
         seconds, forwarded, backpropagated = time.perf_counter() - start, self.counter.forward, self.counter.backward
-        if "rollback" in (logged := self.adapter.method._logged):
-            total, count = logged.pop("answered_by_adapted")
-            self.totals.update(rollback=logged.pop("rollback")[0], answered_by_adapted=len(images) * total / count)
         checkpoint.seconds += seconds
         checkpoint.forwarded += forwarded
         checkpoint.backpropagated += backpropagated
@@ -163,25 +169,71 @@ class OnlineLoop:
             checkpoint.busy_for = batches_missed(self._cost(images, seconds, forwarded + backpropagated), speed)
         return logits
 
-    def adapt(self, samples: Samples, checkpoint: Checkpoint, title: str, monitor: Monitor | None = None) -> Columns:
-        """The one online loop. The method gets the images; the labels go to the scorer."""
-        scorer, skipped = Scorer(samples.labels, self.combine), []
-        for images in self.batches(samples, self.cfg.TEST.BATCH_SIZE):
+    def _scorer(self, samples: Samples) -> Scorer:
+        members = self.inputs.members
+        if self.inputs.dataset.segments:
+            return PixelScorer(samples, self.combine, len(members), self.inputs.classes)
+        is_normalised = any(member.gives_probabilities or member.gives_log_probabilities for member in members)
+        return Scorer(samples, self.combine, has_energy=not is_normalised)
+
+    def _write_pictures(self, stage: Stage, samples: Samples, first: int, images: Tensor, logits: Tensor) -> None:
+        """A segmenter's masks for frames that have none, and each domain's last frame as an example."""
+        for place, maps in enumerate(as_outputs(logits, images).unbind(1), first):
+            domain, index, folder = samples.domains[place], samples.indices[place], self.values.path.parent
+            source, title = samples.sources[domain], domain_title(*stage.domains[domain])
+            if source.labels[index] == UNLABELLED:
+                write_mask(folder / "masks" / title, source, index, maps, self.combine)
+            if domain not in samples.domains[place + 1 :]:
+                image = images[place - first][None]
+                both = [as_outputs(self.unadapted(image), image)[:, 0], maps]
+                write_example(folder / EXAMPLES / f"{title}.png", source, index, both, self.combine)
+
+    def _save_within_stage(self, checkpoint: Checkpoint, scorer: Scorer, skipped: list[bool], monitor: Monitor) -> None:
+        columns = {name: torch.tensor(values) for name, values in scorer.columns().items()}
+        so_far = {"columns": columns, "skipped": skipped, "steps": dict(self.steps), "monitor": monitor.state_dict()}
+        checkpoint.within_stage = so_far | {
+            "random": device.random_state(),
+            "waiting.kept_images": monitor.waiting.items,
+        }
+        checkpoint.save(self.adapter, self.values)
+
+    def _resume_within_stage(self, saved: dict[str, Any], scorer: Scorer, monitor: Monitor) -> list[bool]:
+        scorer.extend({name: values.numpy() for name, values in saved["columns"].items()})
+        monitor.load_state_dict(saved["monitor"])
+        monitor.waiting.items, self.steps = saved["waiting.kept_images"], Counter(saved["steps"])
+        device.set_random_state(saved["random"])
+        if self.bar is not None:
+            self.bar.update(scorer.done)
+        return saved["skipped"]
+
+    def adapt(self, stage: Stage, samples: Samples, checkpoint: Checkpoint, monitor: Monitor | None = None) -> Columns:
+        """The one online loop. The method gets the images; the labels go to the scorer. An epoch has no monitor."""
+        scorer, saved = self._scorer(samples), checkpoint.within_stage
+        skipped = self._resume_within_stage(saved, scorer, monitor) if monitor and saved else []
+        rest, save_at = samples.take(np.arange(scorer.done, len(samples))), time.monotonic() + SECONDS_BETWEEN_SAVES
+        for images in self.batches(rest, self.cfg.TEST.BATCH_SIZE):
             skipped += [checkpoint.busy_for > 0] * len(images)
             logits = self._answer(images, checkpoint)
-            scorer.add(logits)
+            if self.inputs.dataset.segments:
+                self._write_pictures(stage, samples, scorer.done, images, logits)
+            scorer.add(logits, images)
             self._watch(monitor, images, logits)
+            self.values.add(self.adapter.method, checkpoint.streamed, len(images), running := scorer.running())
             if self.bar is not None:
-                self.bar.set_description_str(f"{title} {scorer.running_error()}", refresh=False)
+                figures = "".join(f" {name} {value:.1f}%" for name, value in running.items())
+                self.bar.set_description_str(stage.title + figures, refresh=False)
                 self.bar.update(len(images))
+            if monitor and (now := time.monotonic()) > save_at and len(skipped) < len(samples):
+                self._save_within_stage(checkpoint, scorer, skipped, monitor)
+                save_at = now + SECONDS_BETWEEN_SAVES * max(1, time.monotonic() - now)
         checkpoint.peak_memory_mb = max(checkpoint.peak_memory_mb, device.peak_memory_mb(self.inputs.device))
         return scorer.columns() | ({"skipped": np.array(skipped)} if self.cfg.TEST.STREAM_SPEED else {})
 
     def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
         """Score without learning: the members as they are now, or as they were at the start."""
-        scorer = Scorer(samples.labels, self.combine)
+        scorer = self._scorer(samples)
         for images in self.batches(samples, self.evaluation_batch):
             logits = self.unadapted(images) if source else self.adapter.logits(images)
-            scorer.add(logits)
+            scorer.add(logits, images)
             self._watch(monitor, images, logits)
         return scorer

@@ -10,7 +10,6 @@ from tta_plugins.core.state import snapshot
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage, split_by_class
 from tta_plugins.migrate.records import upgrade_epochs
-from tta_plugins.records.health import warn_of_permuted_labels
 from tta_plugins.records.predictions import OF_SOURCE, errors
 from tta_plugins.records.stopping import LABELLED_RULES, Rule, decide, evidence
 from tta_plugins.run import device
@@ -58,9 +57,9 @@ def _train(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, splits: dict[
             break
         device.seed_all(cfg.RNG_SEED, checkpoint.stages_done, len(epochs))
         tuning = splits["tuning"].take(np.random.permutation(len(splits["tuning"])))
-        loop.adapt(tuning, checkpoint, f"{stage.title}, epoch {len(epochs)}")
+        loop.adapt(stage, tuning, checkpoint)
         epochs.append(_measure(loop, splits, epochs))
-        checkpoint.save(adapter)
+        checkpoint.save(adapter, loop.values)
         accuracies = ", ".join(f"{name} {100 - epochs[-1][name]['error']:.2f}%" for name in splits)
         log.info("%s, epoch %d, accuracy: %s", stage.title, len(epochs) - 1, accuracies)
     if keep < len(epochs) - 1:
@@ -76,7 +75,7 @@ def run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, samples: S
     keep, reason = _train(loop, checkpoint, stage, splits)
     log.info("%s: keeping epoch %d, as %s.", stage.title, keep, reason)
     unadapted = loop.evaluate(splits["evaluation"], source=True).columns()
-    warn_of_permuted_labels(stage.title, unadapted[loop.combine], unadapted["label"])
+    loop.inputs.require_class_order(stage.title, unadapted[loop.combine], unadapted["label"])
     source = errors(unadapted, loop.combine)
     best = min(checkpoint.epochs[1:] or checkpoint.epochs, key=lambda measured: measured["evaluation"]["error"])
     extras = {

@@ -2,23 +2,26 @@
 
 import csv
 import io
+import itertools
 import platform
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import yaml
 
 from tta_plugins import __version__
-from tta_plugins.core.export import CALIBRATION_IMAGES
+from tta_plugins.core.augment import in_one_size
+from tta_plugins.core.sample import MOST_IMAGES, are_typical, sample_size
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import FileImages
 from tta_plugins.data.streams import choose_images
+from tta_plugins.declarations import built_in
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import save
+from tta_plugins.models.filters import VIEW
 from tta_plugins.models.member import Member
 from tta_plugins.names import CLEAN, UNLABELLED, run_name
 from tta_plugins.records import predictions, record, tuning
@@ -33,13 +36,20 @@ from tta_plugins.utils.files import replacing, spreadsheet_text, write_json, wri
 def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     """Write the adapted weights with the stream's statistics, and `members.yaml`, whose lines load them back."""
     inputs, items = loop.inputs, []
-    drawn = adapted_on.take(np.random.RandomState(0).permutation(len(adapted_on))[:CALIBRATION_IMAGES])
-    networks = loop.adapter.method.export(torch.cat(list(inputs.batches(drawn, CALIBRATION_IMAGES))))
+    drawn = iter(
+        inputs.batches(adapted_on.take(np.random.RandomState(0).permutation(len(adapted_on))[:MOST_IMAGES]), 1)
+    )
+    first = next(drawn)
+    images = in_one_size([first, *itertools.islice(drawn, sample_size(first) - 1)])
+    networks = loop.adapter.method.export(images[are_typical(images, images)])
     adapted = [next(module for module in network.modules() if isinstance(module, Member)) for network in networks]
     for number, (spec, member) in enumerate(zip(inputs.specs, adapted, strict=True)):
         stem = spec.provider.file_stem if loop.member_names.count(spec.title) == 1 else None
         path = folder / f"{stem(spec.name, inputs.classes) if stem else f'member{number}'}.pt"
-        save({name: value.cpu().contiguous() for name, value in member.network.state_dict().items()}, path)
+        state = member.network.state_dict() | {
+            name: gain for name, gain in vars(member.network).items() if name == VIEW
+        }
+        save({name: value.cpu().contiguous() for name, value in state.items()}, path)
         normalisation = dict(zip(("MEAN", "STD"), spec.normalisation, strict=True)) if spec.normalisation else {}
         items.append({"ARCH": spec.title, "CHECKPOINT": str(path)} | normalisation)
     base = {"_BASE_": "../../config.yaml", "MODEL": {"MEMBERS": items, "CKPT_PATH": "", "SAVE_ADAPTED": False}}
@@ -73,7 +83,7 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
     inputs, cfg = loop.inputs, loop.cfg
     with replacing(folder / record.PREDICTIONS) as scratch:
         scratch.write_bytes(predictions.to_bytes(checkpoint.columns()))
-    if not inputs.dataset.corruptions:  # the user's own images
+    if not inputs.dataset.corruptions and not inputs.dataset.segments:  # the user's own images
         _write_csv(folder / "predictions.csv", inputs.dataset, checkpoint, loop.combine)
     trained = [parameter for parameter in loop.adapter.parameters() if parameter.requires_grad]
     member_images = max(checkpoint.streamed, 1) * len(inputs.members)
@@ -111,6 +121,14 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         **described,
         "domains": checkpoint.domains,
     }
+    if inputs.dataset.segments:
+        mean_miou = predictions.mean_error([domain["miou"] for domain in checkpoint.domains])
+        content |= {"metric": "miou", "mean_miou": mean_miou, "class_names": inputs.class_names}
+    parents = [kind.declared.name for kind in inputs.config.method.__mro__ if "declared" in vars(kind)]  # type: ignore[attr-defined]
+    if cfg.MODEL.ADAPTATION not in built_in() and (known := [name for name in parents if name in built_in()]):
+        content["parent"] = known[0]
+    if cfg.DESC_LATEX:
+        content["latex"] = cfg.DESC_LATEX
     if inputs.widened_classes:
         content["classes"] = inputs.widened_classes
     if cfg.TEST.STREAM_SPEED:
@@ -127,6 +145,8 @@ def _accuracy(member: Member, inputs: Inputs, samples: Samples) -> float:
 
 
 def clean_accuracies(inputs: Inputs) -> Grid:
+    if inputs.dataset.segments:
+        raise UserError("--check is for classifiers. Run `source` on clean frames instead.")
     images = inputs.dataset.domain(CLEAN, 0)
     if (images.labels == UNLABELLED).any():
         raise UserError("--check needs clean images in class folders.")

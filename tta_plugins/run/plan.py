@@ -25,7 +25,8 @@ from tta_plugins.names import domain_title, run_name
 from tta_plugins.records.record import CHECKPOINT
 from tta_plugins.utils.files import fingerprint, user_path
 
-_WITHOUT_EFFECT = ("SAVE_DIR", "TEST.NUM_WORKERS", "SPEED.CHUNK_SIZE")
+_WITHOUT_EFFECT = ("SAVE_DIR", "LOGGER", "DESC_LATEX", "TEST.NUM_WORKERS", "SPEED.CHUNK_SIZE")
+FLIP = "CLESP_PLUS.FLIP"
 _SCHEDULE = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
 
 
@@ -40,7 +41,7 @@ def _folder(config: Config, named: dict[str, Any]) -> Path:
 
 def run_folder(config: Config) -> Path:
     """A key counts only where it departs from its default, so that adding one renames no run."""
-    values, own = config.values, method_keys(config.method)
+    values, own = config.values, config.own_keys
     defaults = {name: key.default for name, key in (CORE | own).items()}
     defaults["OPTIM.VIT_LR"] = published_vit_lr(config.method, values)
     named = {
@@ -48,8 +49,10 @@ def run_folder(config: Config) -> Path:
         for key, value in values.items()
         if key not in _WITHOUT_EFFECT and (key in FIRST_KEYS or value != defaults[key])
     }
+    if values["MODEL.ADD_VIEWS"] and not named.pop(FLIP):  # the control has always mirrored, without that key
+        named[FLIP] = False
     named = with_removed_keys(named)
-    for keys in earlier_naming_keys(named | config.removed, values, own):
+    for keys in earlier_naming_keys(named | config.removed, values, method_keys(config.method)):
         if holds_run_at(folder := _folder(config, keys), values["OPTIM.VIT_LR"]):
             return folder
     begun = {key: value for key, value in EARLIER_DEFAULTS.items() if key in own and values[key] == defaults[key]}
@@ -59,7 +62,7 @@ def run_folder(config: Config) -> Path:
 
 def hyperparameters(config: Config, has_transformer: bool = True) -> dict[str, Any]:
     """Runs are seeds of one row only if these agree."""
-    keys = [*method_keys(config.method), *_SCHEDULE, "MODEL.COMBINE", "MODEL.ADD_VIEWS", "MIXED_PRECISION"]
+    keys = [*config.own_keys, *_SCHEDULE, "MODEL.COMBINE", "MODEL.ADD_VIEWS", "MIXED_PRECISION"]
     keys += [key for key in config.values if key.startswith("OFFLINE.") and key != "OFFLINE.SPLIT"]
     if "optim" in argument_defaults(config.method):
         keys += OPTIM_FIELDS

@@ -6,7 +6,7 @@ from typing import Any
 from tta_plugins.config import registry
 from tta_plugins.config.loading import Config
 from tta_plugins.data import streams
-from tta_plugins.errors import UserError
+from tta_plugins.errors import StaleError
 from tta_plugins.migrate.states import format_1_inputs
 from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member
@@ -117,7 +117,7 @@ def require_current(finished: Record, now: dict[str, Any], folder: object) -> No
     if not present["OPTIM.VIT_LR"]:  # no member is a transformer
         del present["OPTIM.VIT_LR"]
     if changed := [name for name, value in _checked(finished).items() if value != present.get(name, value)]:
-        raise UserError(
+        raise StaleError(
             f"{folder} holds a run of this config on other weights or images, or other code. "
             f"Changed since: {', '.join(changed)}. {TO_RERUN}"
         )

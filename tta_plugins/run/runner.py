@@ -18,13 +18,13 @@ from tta_plugins.data.batches import Samples
 from tta_plugins.errors import UserError
 from tta_plugins.names import domain_title, is_eta, run_name
 from tta_plugins.records import predictions, record
-from tta_plugins.records.health import warn_of_permuted_labels
 from tta_plugins.report.summary import closing_text
 from tta_plugins.run import device, offline, outputs, plan
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
 from tta_plugins.run.provenance import TO_RERUN, Provenance, doubts, require_current
+from tta_plugins.run.values import ValueLog
 from tta_plugins.utils import console
 from tta_plugins.utils.files import remove_scratch, write_text
 
@@ -58,7 +58,9 @@ def move_aside(folder: Path) -> None:
 def _log_domain(domain: dict[str, Any]) -> None:
     title = domain_title(domain["name"], domain["severity"])
     if domain["error"] is None:
-        log.info("%s: %d images without labels; see predictions.csv", title, domain["samples"])
+        log.info("%s: %d images without labels", title, domain["samples"])
+    elif "miou" in domain:
+        log.info("mIoU %% [%s]: %.2f%%", title, domain["miou"])
     else:
         log.info("error %% [%s]: %.2f%%", title, domain["error"])
     if "rollbacks" in domain:
@@ -74,13 +76,14 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
     if cfg.SETTING == "offline":
         samples = offline.run_stage(loop, checkpoint, stage, samples)
     else:
-        if stage.reset:
+        if stage.reset and not checkpoint.within_stage:
             loop.adapter.reset()
             checkpoint.busy_for = 0
         monitor = loop.new_monitor(samples)
-        columns = loop.adapt(samples, checkpoint, stage.title, monitor)
+        columns = loop.adapt(stage, samples, checkpoint, monitor)
+        if not loop.inputs.dataset.segments:
+            loop.inputs.require_class_order(stage.title, columns[loop.combine], columns["label"])
         checkpoint.add_stage(stage, samples, columns, loop.combine, loop.take_activity(len(samples)))
-        warn_of_permuted_labels(stage.title, columns[loop.combine], columns["label"])
         loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)
     if loop.inputs.clean:
         error = predictions.errors(loop.evaluate(loop.inputs.clean).columns(), loop.combine)["error"]
@@ -102,7 +105,7 @@ def _run_stages(loop: OnlineLoop, checkpoint: Checkpoint, folder: Path, warned: 
                 name = f"{stage.title}_stage{checkpoint.stages_done}" if visits[stage.title] > 1 else stage.title
                 outputs.save_members(loop, folder / "members" / name, adapted_on)
             checkpoint.warnings = list(dict.fromkeys(checkpoint.warnings + warned))
-            checkpoint.save(None if weights_end_here else loop.adapter)
+            checkpoint.save(None if weights_end_here else loop.adapter, loop.values)
             for domain in checkpoint.domains[-len(stage.domains) :]:
                 _log_domain(domain)
 
@@ -118,7 +121,7 @@ def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoi
         log.info("EATA.FISHER_ALPHA is 0, so this is ETA, not EATA.")
     if caveat := record.caveat({"dataset": config.cfg.CORRUPTION.DATASET} | described):
         log.info("%s", caveat)
-    if checkpoint.stages_done or checkpoint.epochs:
+    if checkpoint.streamed or checkpoint.stages_done or checkpoint.epochs:
         log.info(
             "Resuming after %d finished domain(s) and %d epoch(s).", len(checkpoint.domains), len(checkpoint.epochs[1:])
         )
@@ -126,15 +129,17 @@ def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoi
 
 def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]:
     """From the latest stage back."""
-    for stage in reversed(loop.inputs.stages[: checkpoint.stages_done + bool(checkpoint.epochs)]):
-        for images in loop.batches(loop.inputs.samples(stage.domains), 256):
+    for stage in reversed(
+        loop.inputs.stages[: checkpoint.stages_done + bool(checkpoint.epochs or checkpoint.within_stage)]
+    ):
+        for images in loop.batches(loop.inputs.samples(stage.domains), loop.cfg.TEST.BATCH_SIZE):
             yield from images
 
 
 def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list[str]) -> None:
     checkpoint = Checkpoint.resume(folder / record.CHECKPOINT, origin.of_checkpoint)
     checkpoint.restore(loop.adapter, _images_so_far(loop, checkpoint))
-    revision = loop.inputs.config.revision
+    loop.values, revision = ValueLog(folder, loop.cfg.LOGGER, checkpoint.logged), loop.inputs.config.revision
     if earlier := sorted(set(checkpoint.revisions) - {revision}):
         message = f"This run began under revision {earlier[0]} of its method and ends under revision {revision}."
         warnings.warn(message, stacklevel=1)
@@ -149,9 +154,9 @@ def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list
         raise
     outputs.write_record(folder, loop, origin.described, checkpoint)
     checkpoint.remove()
-    mean = predictions.mean_error([domain["error"] for domain in checkpoint.domains])
-    if mean is not None:
-        log.info("mean error: %.2f%%", mean)
+    metric = record.METRICS["miou" if loop.inputs.dataset.segments else "error"]
+    if (mean := predictions.mean_error([domain[metric.name] for domain in checkpoint.domains])) is not None:
+        log.info("mean %s: %.2f%%", metric.word, mean)
 
 
 def _is_finished(folder: Path, origin: Provenance, revision: int) -> bool:

@@ -5,9 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tta_plugins.core import losses
+from tta_plugins.data.batches import Samples
+from tta_plugins.models.member import as_outputs
 from tta_plugins.names import RULES, UNKNOWN, UNLABELLED
+from tta_plugins.records import confusion
 from tta_plugins.records.predictions import Columns, errors, member_diagnostics, scores_of, stored
 
 _CHUNK = 200  # samples scored at once, so that a batch of one is not dominated by its scoring
@@ -18,7 +22,7 @@ def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
     soft_label = losses.of_member(logits, election.teacher)
     predicted = {rule: losses.combine(logits, rule).argmax(1) for rule in RULES}
     output = losses.ensemble_logits(logits, combine)
-    truth = labels.clamp_min(0).view(-1, 1)
+    truth, answer = labels.clamp_min(0).view(-1, 1), predicted[combine][:, None]
     columns = predicted | {
         "label": labels,
         "members": logits.argmax(2).T,
@@ -28,8 +32,10 @@ def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
         "entropy": losses.entropy(logits).mean(0),
         "loss": -output.log_softmax(1).gather(1, truth)[:, 0],
         "member_loss": -logits.log_softmax(2).mean(0).gather(1, truth)[:, 0],
-        "confidence": output.softmax(1).gather(1, predicted[combine][:, None])[:, 0],
+        "confidence": output.softmax(1).gather(1, answer)[:, 0],
         "energy": logits.mean(0).logsumexp(1),
+        # The log odds of that confidence, which keep the order of sure answers where a probability rounds to 1.
+        "log_odds": output.gather(1, answer)[:, 0] - output.scatter(1, answer, -torch.inf).logsumexp(1),
     }
     return {name: values.numpy() for name, values in columns.items()}
 
@@ -37,14 +43,16 @@ def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
 class Scorer:
     """Keeps a few numbers per sample, and never the logits of a whole domain."""
 
-    def __init__(self, labels: np.ndarray, combine: str) -> None:
-        self.labels, self.combine = torch.from_numpy(labels), combine
+    def __init__(self, samples: Samples, combine: str, has_energy: bool = True) -> None:
+        """Outputs that are normalised already have no energy to tell unknown classes by."""
+        self.samples, self.labels, self.combine = samples, torch.from_numpy(samples.labels), combine
+        is_open = bool((self.labels == UNKNOWN).any())
+        self._left_out = {"energy", "log_odds"} if not is_open else set() if has_energy else {"energy"}
         self._waiting: list[Tensor] = []
         self._columns: Columns = {}
-        self._scored = self._wrong = self._labelled = 0
-        self._classes = 0
+        self.done = self._wrong = self._labelled = self._classes = 0
 
-    def add(self, logits: Tensor) -> None:
+    def add(self, logits: Tensor, images: Tensor) -> None:
         self._waiting.append(logits.float().cpu())
         if len(self._waiting) * logits.shape[1] >= _CHUNK:
             self._score()
@@ -52,29 +60,68 @@ class Scorer:
     def _score(self) -> None:
         if self._waiting:
             logits, self._waiting = torch.cat(self._waiting, dim=1), []
-            part = _per_sample(logits, self.labels[self._scored : self._scored + logits.shape[1]], self.combine)
-            for name, values in part.items():
-                # Allocated once: small arrays that outlive a batch would fragment the heap, and memory would creep up.
-                if name not in self._columns:
-                    self._columns[name] = np.empty((len(self.labels), *values.shape[1:]), values.dtype)
-                self._columns[name][self._scored : self._scored + len(values)] = values
-            self._scored += logits.shape[1]
-            labelled = part["label"] >= 0
-            self._labelled += int(labelled.sum())
-            self._wrong += int((part[self.combine] != part["label"])[labelled].sum())
             self._classes = logits.shape[2]
+            self.extend(_per_sample(logits, self.labels[self.done : self.done + logits.shape[1]], self.combine))
 
-    def running_error(self) -> str:
-        return f"error {100 * self._wrong / self._labelled:.1f}%" if self._labelled else ""
+    def extend(self, part: Columns) -> None:
+        """By the next samples' columns, as `columns` gave them to an interrupted run too."""
+        for name in part.keys() - self._left_out:
+            # Allocated once: small arrays that outlive a batch would fragment the heap, and memory would creep up.
+            if name not in self._columns:
+                self._columns[name] = np.empty((len(self.labels), *part[name].shape[1:]), part[name].dtype)
+            self._columns[name][self.done : self.done + len(part[name])] = part[name]
+        self.done += len(labelled := part["label"] >= 0)
+        self._labelled += int(labelled.sum())
+        self._wrong += int((part[self.combine] != part["label"])[labelled].sum())
+
+    def running(self) -> dict[str, float]:
+        """The metric so far, if there are labels."""
+        return {"error": 100 * self._wrong / self._labelled} if self._labelled else {}
 
     def columns(self) -> Columns:
         self._score()
-        has_unknowns = bool((self.labels == UNKNOWN).any())
-        return {name: values for name, values in self._columns.items() if name != "energy" or has_unknowns}
+        return {name: values[: self.done] for name, values in self._columns.items()}
 
     def evenness(self) -> float:
         votes = torch.from_numpy(self.columns()["vote"]).bincount(minlength=self._classes)
         return float(losses.evenness(votes / votes.sum()))
+
+
+class PixelScorer(Scorer):
+    """Keeps a confusion matrix per domain: for each rule, then for each member."""
+
+    def __init__(self, samples: Samples, combine: str, members: int, classes: int) -> None:
+        super().__init__(samples, combine)
+        self.matrices = np.zeros((len(samples.sources), len(RULES) + members, classes, classes), np.int64)
+
+    def add(self, logits: Tensor, images: Tensor) -> None:
+        for maps in as_outputs(logits, images).unbind(1):
+            domain, index = self.samples.domains[self.done], self.samples.indices[self.done]
+            self.done += 1
+            if (mask := self.samples.sources[domain].mask(index, len(maps[0]))) is not None:
+                self._count(self.matrices[domain], maps, mask)
+
+    def _count(self, matrices: np.ndarray, maps: Tensor, mask: np.ndarray) -> None:
+        rows = at_size(maps, mask.shape)
+        alone = [each.argmax(1) for each in rows]
+        combined = [losses.combine(rows, rule).argmax(1) if len(rows) > 1 else alone[0] for rule in RULES]
+        for matrix, predicted in zip(matrices, combined + alone, strict=True):
+            matrix += confusion.confusion_matrix(mask.ravel(), predicted.cpu().numpy(), len(matrix))
+
+    def extend(self, part: Columns) -> None:
+        self.done, self.matrices = self.done + len(part["label"]), self.matrices + part["confusion"]
+
+    def running(self) -> dict[str, float]:
+        total = self.matrices[:, RULES.index(self.combine)].sum(0)
+        return {"mIoU": float(confusion.miou(total))} if total.any() else {}
+
+    def columns(self) -> Columns:
+        return {"label": self.labels[: self.done].numpy(), "confusion": self.matrices}
+
+
+def at_size(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """One frame's (members, classes, height, width) as the rows of that many pixels. A mask is never scaled."""
+    return (maps if maps.shape[2:] == size else F.interpolate(maps, size, mode="bilinear")).flatten(2).transpose(1, 2)
 
 
 def diagnose(columns: Columns, combine: str) -> dict[str, Any]:
@@ -96,5 +143,7 @@ def diagnose(columns: Columns, combine: str) -> dict[str, Any]:
 
 
 def summarise(columns: Columns, combine: str) -> dict[str, Any]:
+    if "confusion" in columns:
+        return {"samples": len(columns["label"]), "diagnostics": {}} | confusion.scores(columns["confusion"], combine)
     scores = scores_of(stored(columns), combine)
     return errors(columns, combine) | {"diagnostics": diagnose(columns, combine), "scores": scores}

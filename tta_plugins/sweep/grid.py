@@ -15,7 +15,7 @@ from tta_plugins.config.loading import Config, load_config
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.method import Method
 from tta_plugins.declarations import argument_defaults
-from tta_plugins.errors import UserError, choose
+from tta_plugins.errors import StaleError, UserError, choose
 from tta_plugins.records import record
 from tta_plugins.report.collect import PLANS, write_grid
 from tta_plugins.run import runner
@@ -131,7 +131,14 @@ class Job:
 
 def run_plan(plan: Path) -> int:
     """What a worker does. Returns its exit status."""
-    return exit_status(lambda: runner.run_and_print(load_config(plan)))
+
+    def work() -> None:
+        try:
+            runner.run_and_print(config := load_config(plan))
+        except StaleError:
+            runner.run_and_print(config, force=True)
+
+    return exit_status(work)
 
 
 def plan_sweep(name: str, overrides: Layer) -> tuple[list[Job], dict[str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tta_plugins.config.loading import Config
-from tta_plugins.errors import UserError
+from tta_plugins.errors import StaleError, UserError
 from tta_plugins.records import record
 from tta_plugins.report import ablations, tables
 from tta_plugins.report.collect import with_places
@@ -36,8 +36,8 @@ def _describe(config: Config, known: dict[str, provenance.Provenance]) -> dict[s
     }
 
 
-def _stale(jobs: list[Job]) -> dict[str, str]:
-    """Why each finished run that cannot be used cannot, by its folder's name."""
+def _renew(jobs: list[Job]) -> dict[str, str]:
+    """Sets aside the finished runs whose inputs have changed. Returns why any other cannot be used, by its name."""
     known: dict[str, provenance.Provenance] = {}
     reasons = {}
     for job in jobs:
@@ -45,6 +45,9 @@ def _stale(jobs: list[Job]) -> dict[str, str]:
             try:
                 found = record.read(job.folder / record.RESULTS)
                 provenance.require_current(found, _describe(job.config, known), job.folder)
+            except StaleError as error:
+                print(str(error).removesuffix(provenance.TO_RERUN) + "It is set aside, and runs again.")
+                set_aside([job])
             except (UserError, OSError) as error:
                 reasons[job.folder.name] = str(error)
             else:
@@ -78,14 +81,14 @@ def list_jobs(jobs: list[Job]) -> None:
 
 
 def complete(jobs: list[Job], run_all: RunAll, force: bool) -> tuple[list[Job], dict[str, str]]:
-    """The jobs that have not gone stale, and the failures by run, those that have among them."""
+    """The jobs whose folders can be used, and the failures by run, the others among them."""
     if force:
         set_aside(jobs)
-    stale = _stale(jobs)
-    jobs = [job for job in jobs if job.folder.name not in stale]
+    unusable = _renew(jobs)
+    jobs = [job for job in jobs if job.folder.name not in unusable]
     pending = _announce(jobs)
     write_plans(jobs)
-    return jobs, stale | (run_all(pending) if pending else {})
+    return jobs, unusable | (run_all(pending) if pending else {})
 
 
 def raise_failures(failures: dict[str, str]) -> None:

@@ -18,18 +18,8 @@ from tta_plugins.sweep.grid import Job, plan_sweep
 
 # They change no answer, or else the record tells better than the config whether they are the published ones.
 _FREE_KEYS = (
-    *(
-        "DATA_DIR",
-        "CKPT_DIR",
-        "SAVE_DIR",
-        "DEVICE",
-        "DETERMINISM",
-        "RNG_SEED",
-        "DESC",
-        "SPEED.",
-        "CUDNN.",
-        "CORRUPTION.",
-    ),
+    *("DATA_DIR", "CKPT_DIR", "SAVE_DIR", "DEVICE", "DETERMINISM", "RNG_SEED", "DESC", "LOGGER"),
+    *("SPEED.", "CUDNN.", "CORRUPTION."),
     *("TEST.NUM_WORKERS", "TEST.CLEAN_AFTER", "TEST.SHUFFLE", "TEST.BATCH_SIZE", "SETTING", "MODEL.SAVE_ADAPTED"),
     *("MODEL.MEMBERS", "MODEL.ARCH", "MODEL.WEIGHTS", "MODEL.CKPT_PATH"),
 )
@@ -81,7 +71,8 @@ def describe(planned: Reproduction) -> None:
     figures = {method: figure for method, figure in planned.setting.rows.items() if method in planned.changed_keys}
     rows = [[method, f"{f.mean:.1f}", f"{f.tolerance:g}", ", ".join(f.sources)] for method, f in figures.items()]
     notes = [f"{source}: {text}" for source, text in citations(list(figures.values())).items()]
-    print(f"\n{Grid('Published error in %', ['method', 'mean', 'tolerance', 'from'], rows, notes).to_text()}")
+    title, header = f"{planned.setting.heading} in %, as published", ["method", "mean", "tolerance", "from"]
+    print(f"\n{Grid(title, header, rows, [*notes, planned.setting.note]).to_text()}")
     print("\nDownloads, unless they are there already:")
     print(
         *(f"  {line}" for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads())), sep="\n"

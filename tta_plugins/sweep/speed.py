@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
+from tta_plugins.run.values import ValueLog
 from tta_plugins.sweep import marsden
 from tta_plugins.utils.console import logged_warnings
 from tta_plugins.utils.files import fresh_processes
@@ -49,13 +51,14 @@ def _warm_up_and_timed(inputs: Inputs, steps: int) -> tuple[Samples, Samples]:
 
 
 def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
-    with device.explaining_memory_errors():
+    with device.explaining_memory_errors(), TemporaryDirectory() as folder:
         inputs = Inputs(load_config(path, *layers))
         loop = OnlineLoop(inputs)
+        loop.values = ValueLog(Path(folder), "none", {})
         warm_up, timed = _warm_up_and_timed(inputs, steps)
-        loop.adapt(warm_up, Checkpoint(Path()), "")
+        loop.adapt(inputs.stages[0], warm_up, Checkpoint(Path()))
         checkpoint, start = Checkpoint(Path()), time.perf_counter()
-        loop.adapt(timed, checkpoint, "")
+        loop.adapt(inputs.stages[0], timed, checkpoint)
         outside = 1 - checkpoint.seconds / (time.perf_counter() - start)
     return Measurement(
         len(timed) / checkpoint.seconds, checkpoint.peak_memory_mb, outside, device.describe(inputs.device)

@@ -19,7 +19,7 @@ from tta_plugins.report import summary
 from tta_plugins.report.formats import Grid
 from tta_plugins.run.plan import hyperparameters, run_folder
 from tta_plugins.sweep.grid import Entry, Job, Methods, methods_in, read_sweep
-from tta_plugins.sweep.tuning_data import COUNT, OFFSET, Split, choose_split, reads_test_images, take_request
+from tta_plugins.sweep.tuning_data import COUNT, OFFSET, Split, choose_split, require_other_source_images, take_request
 from tta_plugins.utils.files import fingerprint, write_text
 
 SEED = "RNG_SEED"
@@ -97,14 +97,15 @@ def _within_budget(trials: list[Trial], budget: int | None, target: Path) -> lis
     return [trials[number] for number in sorted(random.Random(0).sample(range(len(trials)), budget))]
 
 
-def _reads_test_images(search: Search) -> bool:
+def _require_no_leak(search: Search) -> None:
     """Trials that take the same source images are looked at once."""
     pairs = {}
     for trial in search.trials if search.jobs else ():
         for config in (job.config for job in trial.jobs.values()):
             if config.method.needs_source(config.method_arguments()):
                 pairs[config.values[SEED], config.values["SOURCE.NUM_SAMPLES"]] = config, trial.config
-    return any(reads_test_images(*pair) for pair in pairs.values())
+    for pair in pairs.values():
+        require_other_source_images(*pair)
 
 
 def _search(entry: Entry, overrides: Layer, methods: Methods, target: Path, wishes: Wishes) -> Search:
@@ -118,7 +119,8 @@ def _search(entry: Entry, overrides: Layer, methods: Methods, target: Path, wish
     split = _split(load, asked, wishes.rule)
     trials = _trials(replace(entry, axes=axes), load, split, target.parent / "trials")
     search = Search(target, split, _within_budget(trials, wishes.trials, target))
-    return replace(search, split=replace(split, reads_test_images=_reads_test_images(search)))
+    _require_no_leak(search)
+    return search
 
 
 def plan(name: str, overrides: Layer, out: Path, wishes: Wishes) -> list[Search]:
@@ -151,7 +153,8 @@ def _score(trial: Trial, rule: str) -> float:
     """The mean over its seeds."""
     records = [record.read(folder / record.RESULTS) for folder in trial.jobs]
     return fmean(
-        found["mean_error"] if rule == "error" else summary.means(found["domains"])[rule] or 0 for found in records
+        found[f"mean_{found['metric']}"] if rule == "error" else summary.means(found["domains"])[rule] or 0
+        for found in records
     )
 
 
@@ -188,12 +191,13 @@ def decide(search: Search, current: list[Job], failures: dict[str, str], rule: s
     finite = [number for number, score in enumerate(scores) if not math.isnan(score)]
     if not finite:
         return False
-    best = (min if rule == "error" else max)(finite, key=scores.__getitem__)
+    measure = "miou" if rule == "error" and search.split.config.dataset.segments else rule
+    best = (min if measure == "error" else max)(finite, key=scores.__getitem__)
     winner, keys = search.trials[best], list(dict.fromkeys(key for trial in search.trials for key in trial.values))
     rows = [
         [*(str(trial.values.get(key, "")) for key in keys), "diverged" if math.isnan(score) else f"{score:.3f}"]
         for trial, score in zip(search.trials, scores, strict=True)
     ]
     notes = [*_at_an_edge(search, winner), _write(search, winner, rule)]
-    print(f"\n{Grid(search.target.stem, [*keys, rule], rows, notes, {(best, len(keys))}).to_text()}")
+    print(f"\n{Grid(search.target.stem, [*keys, measure], rows, notes, {(best, len(keys))}).to_text()}")
     return True

@@ -26,7 +26,6 @@ class Split:
     config: Config  # of the test stream, as it was given
     for_tuning: dict[str, Any]  # the keys that change
     for_test: dict[str, Any]
-    reads_test_images: bool = False  # as the clean source images of a trial
 
     def tuned_keys(self) -> dict[str, Any]:
         keys = self.config.values | self.for_tuning
@@ -35,14 +34,12 @@ class Split:
             "TUNED.TYPE": keys[TYPE],
             "TUNED.OFFSET": keys[OFFSET],
             "TUNED.NUM_EX": keys[COUNT] if keys[SUBSET] == "first" else -1,
-            "TUNED.READ_TEST_IMAGES": self.reads_test_images,
+            "TUNED.READ_TEST_IMAGES": False,
         }
 
     def describe(self) -> str:
         changed = " ".join(f"{key} {value}" for key, value in self.for_test.items())
         apart = f" To keep the test stream apart, the winners get {changed}." if changed else ""
-        if self.reads_test_images:
-            apart = f" The winners get {changed}." if changed else ""
         return f"Tuning on {tuning.describe_data(self.tuned_keys())}.{apart}"
 
 
@@ -130,14 +127,12 @@ def _stream(config: Config, dataset: Dataset) -> list[Samples]:
     return found
 
 
-def reads_test_images(trial: Config, test: Config) -> bool:
-    """For a method that takes source images. With their labels, it is refused."""
+def require_other_source_images(trial: Config, test: Config) -> None:
+    """For a method that takes source images."""
     dataset, with_labels = plan.dataset_of(test), trial.method.needs_source_labels
     source = choose_source(dataset, _stream(trial, dataset), trial.values["SOURCE.NUM_SAMPLES"], with_labels)
-    if not (leaked := in_stream(source.sources[0], dataset, _stream(test, dataset))[source.indices].sum()):
-        return False
-    what = f"In tuning, {trial.values['MODEL.ADAPTATION']} would read the clean versions of {leaked} test images"
-    if with_labels:
-        raise UserError(f"{what}, with their labels. Name other clean images in CLEAN_DIR.")
-    warnings.warn(f"{what}, so its winner counts as tuned on test data. Name others in CLEAN_DIR.", stacklevel=1)
-    return True
+    if leaked := in_stream(source.sources[0], dataset, _stream(test, dataset))[source.indices].sum():
+        raise UserError(
+            f"In tuning, {trial.values['MODEL.ADAPTATION']} would read the clean versions of {leaked} test images. "
+            "Name other clean images in CLEAN_DIR."
+        )

@@ -13,6 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tta_plugins.errors import UserError
+from tta_plugins.utils import imports
 
 log = logging.getLogger("tta_plugins")
 _FORMAT = logging.Formatter("[%(asctime)s] [%(filename)s: %(lineno)4d]: %(message)s", "%y/%m/%d %H:%M:%S")
@@ -30,19 +31,35 @@ class _LogFile(logging.FileHandler):
     """On a full disk it stops the run, where logging would print a traceback for every line."""
 
     def handleError(self, record: logging.LogRecord) -> None:
-        log.removeHandler(self)
+        logging.root.removeHandler(self)
         raise UserError(f"Cannot write {self.baseFilename}: {sys.exception()}")
+
+
+def _is_wanted(line: logging.LogRecord) -> bool:
+    """Ours, and the user's own code's. Other libraries are left to themselves."""
+    is_library = Path(line.pathname).is_relative_to(sys.base_prefix) or "-packages" in line.pathname
+    return line.name.partition(".")[0] in ("tta_plugins", "root", *imports.users_packages()) or not is_library
+
+
+@contextmanager
+def _handling(handler: logging.Handler) -> Iterator[None]:
+    level = logging.root.level
+    handler.addFilter(_is_wanted)
+    logging.root.setLevel(min(level, logging.INFO))
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+        logging.root.setLevel(level)
 
 
 @contextmanager
 def holding_log() -> Iterator[list[logging.LogRecord]]:
     """Yield the lines that are logged, for a file that does not exist yet."""
     handler = logging.handlers.BufferingHandler(capacity=1000)
-    log.addHandler(handler)
-    try:
+    with _handling(handler):
         yield handler.buffer
-    finally:
-        log.removeHandler(handler)
 
 
 @contextmanager
@@ -50,14 +67,12 @@ def logging_to(path: Path | None = None, earlier: Sequence[logging.LogRecord] = 
     """To a file, or with no path to the terminal."""
     handler = _LogFile(path, encoding="utf-8", errors="backslashreplace") if path else _AboveProgressBar()
     handler.setFormatter(_FORMAT)
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
     try:
-        for line in earlier:
-            handler.handle(line)
-        yield
+        with _handling(handler):
+            for line in earlier:
+                handler.handle(line)
+            yield
     finally:
-        log.removeHandler(handler)
         with suppress(OSError):  # each line was flushed, and any failure raised then
             handler.close()
 

@@ -11,7 +11,7 @@ from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import packages_distributions
-from importlib.util import find_spec
+from importlib.util import cache_from_source, find_spec
 from importlib.util import resolve_name as absolute_name
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,15 +21,26 @@ from typing import Any
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.utils.files import fingerprint
 
+_IMPORTED: dict[str, tuple[ModuleType, bytes]] = {}  # each of the user's modules, with the source that it was made from
+
 
 def import_object(reference: str) -> Any:
     """Import `module:name`, looking in the working directory too."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    module = reference.partition(":")[0]
     try:
-        return resolve_name(reference)
+        before = code_hash(module)
+        found = resolve_name(reference)
     except (Exception, SystemExit) as error:  # importing runs the user's code, which can fail in any way
         raise UserError(f"Cannot import '{reference}': {type(error).__name__}: {first_line(error)}") from error
+    if code_hash(module) != before:
+        raise UserError(f"The code of '{reference}' was edited while it was imported. Run the command again.")
+    return found
+
+
+def users_packages() -> set[str]:
+    return {name.partition(".")[0] for name in _IMPORTED}
 
 
 def _resource_filename(module: str, resource: str) -> str:
@@ -116,7 +127,22 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
+def _source(name: str, path: Path) -> bytes:
+    """As it was imported, or else as it will be."""
+    module, source = _IMPORTED.get(name, (None, b""))
+    if name in sys.modules and module is sys.modules[name]:
+        return source
+    source = path.read_bytes().replace(b"\r\n", b"\n")
+    if name in sys.modules:
+        _IMPORTED[name] = sys.modules[name], source
+    else:  # Python trusts its compiled copy after an edit within the same second
+        with suppress(OSError):
+            os.unlink(cache_from_source(str(path)))
+    return source
+
+
 def code_hash(module: str) -> str:
+    """Of the module and of the user's others that it imports."""
     root, waiting = module.partition(".")[0], [module]
     sources: dict[str, bytes] = {}
     while waiting:
@@ -127,7 +153,7 @@ def code_hash(module: str) -> str:
         if "." in name:
             waiting.append(name.rpartition(".")[0])
         if spec and spec.has_location and spec.origin and Path(spec.origin).is_file():
-            sources[name] = Path(spec.origin).read_bytes().replace(b"\r\n", b"\n")
+            sources[name] = _source(name, Path(spec.origin))
             with suppress(SyntaxError, ValueError):  # a compiled module, or a broken one that is never imported
                 waiting += _imports(sources[name], spec.parent or "")
     return fingerprint(*(source for _, source in sorted(sources.items())))

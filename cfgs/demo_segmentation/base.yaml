@@ -1,0 +1,14 @@
+# A demo of segmentation that needs no download: frames of four digits. Its figures are not benchmark results.
+SETTING: continual
+MODEL:
+  MEMBERS: [demo:deep_segmenter, demo:wide_segmenter]
+CORRUPTION:
+  DATASET: demo_segmentation
+  SEVERITY: [5]
+  NUM_EX: 60
+TEST:
+  BATCH_SIZE: 1
+SOURCE:
+  NUM_SAMPLES: 100
+OPTIM:
+  LR: 1e-4

@@ -1,3 +1,0 @@
-EATA:
-  D_MARGIN: 0.4
-  FISHER_ALPHA: 1

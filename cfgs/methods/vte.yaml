@@ -1,0 +1,3 @@
+# With its paper's ensemble of prompts.
+CLIP:
+  PROMPT_MODE: ensemble

@@ -1,0 +1,50 @@
+"""A sample of images that stands for a stream, and not for its last moments."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta_plugins.core.augment import in_one_size
+from tta_plugins.core.state import KeptImages
+from tta_plugins.models.filters import smoothed
+
+MOST_IMAGES, MOST_PIXELS = 256, 256 * 224**2
+OUTLIER = 10  # median absolute deviations
+
+
+def descriptors(images: Tensor) -> Tensor:
+    """Each image's brightness, and the log of its variance and of that of its finest detail."""
+    grey = images.float().mean(1, keepdim=True)
+    variances = [(each.var((1, 2, 3), correction=0) + 1e-8).log() for each in (grey, grey - smoothed(grey))]
+    return torch.stack([grey.mean((1, 2, 3)), *variances], dim=1)
+
+
+def are_typical(images: Tensor, of: Tensor) -> Tensor:
+    """False for those that are far from most of the others in brightness or contrast, as blank frames are."""
+    own, usual = descriptors(images), descriptors(of)
+    deviation = (usual - usual.median(0).values).abs().median(0).values
+    return ((own - usual.median(0).values).abs() <= OUTLIER * deviation + 0.05).all(1)
+
+
+def sample_size(images: Tensor) -> int:
+    return max(2, min(MOST_IMAGES, MOST_PIXELS // images.shape[2:].numel()))
+
+
+class Sample(KeptImages):
+    """A reservoir, with each image's number in the stream."""
+
+    def add(self, images: Tensor, first: int, span: float) -> None:
+        """`first` is the number of the first of these. An image's chance to stay falls by e over `span` later ones."""
+        size, draws = sample_size(images), np.random.default_rng(first).random(len(images))
+        for number, (image, draw) in enumerate(zip(images, draws, strict=True), first):
+            place = (
+                len(self.items) if len(self.items) < size else int(draw * min(number + 1, span * size / MOST_IMAGES))
+            )
+            if place < size:
+                self.items[place : place + 1] = [(image.to(torch.float16, copy=True), number)]
+
+    def typical(self, like: Tensor, of: Tensor | None = None) -> Tensor:
+        """Without those that are outliers among them, or among the images `of`. `like` gives the type and device."""
+        images = in_one_size([image[None].to(like) for image, _ in self.items])
+        images = images[np.random.default_rng(0).permutation(len(images))]  # so that any part stands for the whole
+        return images[are_typical(images, images if of is None else of)]

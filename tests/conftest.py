@@ -97,7 +97,7 @@ def demo_cache(tmp_path_factory):
     from tta_plugins.models.demo import LAYERS, demo_member
 
     cache = tmp_path_factory.mktemp("ckpt")
-    for name in LAYERS:
+    for name in list(LAYERS)[:3]:  # the segmenters are trained at first use
         demo_member(name, cache / "demo", None)
     return cache
 

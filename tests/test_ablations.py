@@ -74,7 +74,7 @@ def swept(tmp_path_factory, demo_cache):
 def test_an_ablation_has_a_column_per_key_in_the_grids_order(swept, command):
     assert command("report", swept / "a", "--out", "out").status == 0
     ablation, main = (Path(f"out/tables/{name}1.tex").read_text() for name in ("ablation", "table"))
-    assert r"Method & USE\_WEIGHTING & LR & Mean" in ablation
+    assert r"Method & Use weighting & Learning rate & Mean" in ablation
     rows = re.findall(r"ROID & (\w+) & ([\d.]+) &", ablation)
     assert rows == [(flag, rate) for flag in ("True", "False") for rate in ("0.1", "0.001", "0.01")]
     labels = {re.search(r"label\{(.*)\}", text)[1] for text in (ablation, main)}
@@ -86,16 +86,20 @@ def test_an_ablation_has_a_column_per_key_in_the_grids_order(swept, command):
 
 
 def test_the_batch_size_can_be_ablated(swept, command):
-    table = command("report", swept / "sizes").out.partition("Error (%) by BATCH_SIZE")[2].splitlines()
+    table = command("report", swept / "sizes").out.partition("Error (%) by batch size")[2].splitlines()
     assert [line.split()[1] for line in table[2:4]] == ["50", "10"]
 
 
-def test_namesakes_get_colours_and_labels_of_their_own_beside_the_data(swept):
+def test_namesakes_get_markers_and_labels_of_their_own_beside_the_data(swept):
     (comparison,) = compare(collect(swept / "a", submissions=False)[0])
     _, _, figure = next(comparison_plots(comparison, None))
     figure.draw_without_rendering()
     (axes,), (legend,) = figure.axes, figure.legends
-    assert len({line.get_color() for line in axes.lines}) == len({t.get_text() for t in legend.get_texts()}) == 6
+    assert (
+        len({(each[0].get_color(), each[0].get_marker()) for each in axes.containers})
+        == len({t.get_text() for t in legend.get_texts()})
+        == 6
+    )
     assert not legend.get_window_extent().overlaps(axes.get_window_extent())
 
 

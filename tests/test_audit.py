@@ -23,7 +23,8 @@ def forge(run, change):
     change(run)
     for number, domain in enumerate(run.record["domains"]):
         columns = predictions.select(run.predictions, run.predictions["domain"] == number)
-        del domain["health"], domain["scores"]
+        del domain["health"]
+        domain["scores"] = {}
         domain |= predictions.errors(columns, run.record["combine"])
         domain["diagnostics"] |= predictions.member_diagnostics(columns, run.record["combine"])
     run.record["mean_error"] = predictions.mean_error([domain["error"] for domain in run.record["domains"]])

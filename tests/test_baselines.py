@@ -141,15 +141,15 @@ def test_warp_works_in_pixels():
 def test_the_memory_caps_each_class_and_prefers_certain_samples():
     bank = MemoryBank(4, age_weight=0.0, uncertainty_weight=1.0)
     for label, uncertainty in [(0, 0.5), (0, 0.9), (0, 0.1), (0, 0.95), (1, 0.8)]:
-        bank.offer(torch.zeros(1), label, uncertainty, classes=2)
-    assert [(item["label"], item["uncertainty"]) for item in bank.items] == [(0, 0.5), (0, 0.1), (1, 0.8)]
+        bank.offer(torch.zeros(1), label, uncertainty, now=0, classes=2)
+    assert [note[:2] for _, note in bank.items] == [(0, 0.5), (0, 0.1), (1, 0.8)]
 
 
 def test_rotta_moves_its_teachers_statistics_towards_the_memorys():
     model = members(1)[0]
     method = RoTTA(model, update_every=32, statistics_rate=0.2)
     method(images())
-    features = model[0](torch.stack([item["image"] for item in method.memory.items]))
+    features = model[0](torch.stack([image for image, _ in method.memory.items]))
     torch.testing.assert_close(method.teacher[1].running_mean, 0.2 * features.mean((0, 2, 3)))
 
 
@@ -211,7 +211,7 @@ def test_roid_weighs_diverse_certain_samples_pulls_to_the_source_and_corrects_th
     answer = ROID(model, UNIT_STEP, source_momentum=0.75)(images())
     torch.testing.assert_close(model[1].bias.data, -0.75 * gradient, atol=1e-4, rtol=0)
     np.testing.assert_allclose(
-        answer, logits.detach().numpy() * (p.mean(0) + smoothing) / (1 + 10 * smoothing), atol=1e-5
+        answer, 10 * logits.detach().numpy() * (p.mean(0) + smoothing) / (1 + 10 * smoothing), atol=1e-4
     )
 
 

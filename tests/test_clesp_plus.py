@@ -1,19 +1,22 @@
+import io
 import json
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, images, members, unchanged, weights
+from helpers import ROOT, images, members, python, unchanged, weights
 from scipy import fft, ndimage, special
 from torch import nn
 
-from tta_plugins import CLESPPlus, Optim
+from tta_plugins import CLESPPlus, Optim, adapt
 from tta_plugins.core import losses
-from tta_plugins.core.method import Method
-from tta_plugins.methods import views
+from tta_plugins.data.digits import digits
+from tta_plugins.methods import clesp_plus, stream_tests
 from tta_plugins.methods.clesp_plus import BlendedStatistics
-from tta_plugins.methods.stream_tests import CANDIDATES, SOURCE
-from tta_plugins.methods.views import DESPECKLED, RESTORED, Memory, score
+from tta_plugins.methods.stream_tests import CANDIDATES, SOURCE, candidate_scores, has_changed, is_correlated, log_prior
+from tta_plugins.methods.views import DESPECKLED, GIVEN, RESTORED, Memory, score, view_of
+from tta_plugins.models import filters
+from tta_plugins.models.demo import demo_member
 
 EVEN = torch.arange(200) % 10
 
@@ -34,7 +37,7 @@ def test_views_match_scipys_filters():
         return ndimage.correlate(pixels, np.outer(kernel, kernel)[None, None], mode="nearest")
 
     cross = ndimage.generate_binary_structure(2, 1)[None, None]
-    smoothed, despeckled = views.smoothed(batch), views.despeckled(batch)
+    smoothed, despeckled = filters.smoothed(batch), filters.despeckled(batch)
     np.testing.assert_allclose(smoothed, smooth(batch.numpy(), 0.2), atol=1e-6)
     median = ndimage.median_filter(batch.numpy(), footprint=cross, mode="nearest")
     np.testing.assert_allclose(despeckled, smooth(median, 0.15), atol=1e-6)
@@ -51,82 +54,88 @@ def natural_images(strength):
 
 @pytest.mark.parametrize(("given", "restored"), [(1, 1), (0.2, 1), (0.05, 0.4)])  # the gain stops at 8
 def test_the_natural_spectrum_restores_lost_contrast(given, restored):
-    view = with_natural_spectrum(natural_images(given).clamp(0, 1), Memory())
-    torch.testing.assert_close(view, natural_images(restored).clamp(0, 1), atol=0.03, rtol=0)
+    view = view_of(RESTORED, natural_images(given).clamp(0, 1), Memory())
+    torch.testing.assert_close(view, filters.smoothed(natural_images(restored).clamp(0, 1)), atol=0.03, rtol=0)
 
 
 def test_the_score_by_hand():
     votes = torch.tensor([[[0.9, 0.1], [0.3, 0.7]]]).log()
     on_one_image, by_chance = (0.82 + 0.58) / 2, 0.6**2 + 0.4**2
     expected = (on_one_image - by_chance) / (1 - by_chance)
-    assert score(RESTORED, votes, Memory()) == pytest.approx(expected, abs=1e-3)
-    assert score(SOURCE, votes, Memory()) == pytest.approx(expected + 0.08 / 2, abs=1e-3)
+    assert score(RESTORED, votes, 200, Memory()) == pytest.approx(expected, abs=1e-3)
 
 
 def test_among_many_classes_crowded_answers_lose_to_even_ones_that_are_less_sure():
     crowded = 30 * torch.eye(1000)[torch.arange(200) % 20][None]
-    assert score(RESTORED, crowded, Memory()) == pytest.approx(1 - 0.15 * np.log(10), abs=1e-3)
-    assert score(RESTORED, 11 * torch.eye(1000)[None, :200], Memory()) > score(RESTORED, crowded, Memory())
-
-
-def test_members_that_collapse_agree_perfectly_and_get_little_weight():
-    collapsed = sure_of(0 * EVEN).repeat(2, 1, 1)
-    half_agreeing = torch.stack([sure_of(EVEN), sure_of(torch.cat([EVEN[:100], (EVEN[100:] + 1) % 10]))])
-    logits, leader, _ = weighed(lambda each: half_agreeing if each is TAPERED else collapsed, Memory(), sharpness=3.0)
-    odds = np.exp(3 * (0.75 - 0.1) / 0.9)  # two votes match on half the images, and on half the draws elsewhere
-    weight = odds / (odds + 2 + np.exp(3 * 0.008))
-    torch.testing.assert_close(logits, collapsed.lerp(half_agreeing, weight), atol=0.01, rtol=0)
-    assert leader is TAPERED
-
-
-def who_runs(best_by_batch, size=200):
-    """The best candidate is sure of even classes, and the others of one class."""
-    memory, ran = Memory(), []
-    for best in best_by_batch:
-        ran.append(set())
-
-        def logits_of(candidate, best=best):
-            ran[-1].add(candidate)
-            return sure_of(EVEN[:size] * (candidate is best))[None]
-
-        weighed(logits_of, memory, 30.0)
-    return ran
-
-
-def test_losers_rest_and_are_tried_again_after_2048_images():
-    everyone, awake = set(CANDIDATES), {TAPERED, RESTORED}
-    assert who_runs([TAPERED] * 13) == [everyone, *[awake] * 10, everyone, awake]
-    assert who_runs([TAPERED] * 4, size=64) == [*[everyone] * 3, awake]
-
-
-def test_a_change_wakes_the_resting_candidates_on_that_very_batch():
-    ran = who_runs([RESTORED, RESTORED, DESPECKLED, DESPECKLED])
-    assert ran == [set(CANDIDATES), {RESTORED}, set(CANDIDATES), {DESPECKLED, RESTORED}]
+    assert score(RESTORED, crowded, 200, Memory()) == pytest.approx(1 - 0.15 * np.log(10), abs=1e-3)
+    assert score(RESTORED, 11 * torch.eye(1000)[None, :200], 200, Memory()) > score(RESTORED, crowded, 200, Memory())
 
 
 @pytest.mark.parametrize(
-    ("candidate", "layers", "early_only", "shares"),
+    ("of_source", "of_others", "head_start"),
+    [(EVEN, EVEN, 0.002), (0 * EVEN, EVEN, 0.002), (EVEN % 2, EVEN % 2, 0.002 + 0.5 * (99 / 199 - 0.1) / 0.9 + 0.05)],
+    ids=["even", "collapsed", "uneven"],
+)
+def test_the_source_starts_ahead_where_both_sides_see_uneven_classes(of_source, of_others, head_start):
+    logits = dict.fromkeys(CANDIDATES, sure_of(of_others)[None]) | {SOURCE: sure_of(of_source)[None]}
+    with_it, without = (candidate_scores(logits, 200, Memory(), watch)[SOURCE] for watch in (True, False))
+    assert with_it - without == pytest.approx(head_start, abs=1e-4)
+
+
+@pytest.mark.parametrize("batch", [1, 64])
+def test_a_change_is_seen_within_32_images_and_a_steady_stream_has_none(batch):
+    stream, memory = torch.cat([images(320), 0.4 + 0.1 * images(64, seed=1)]), Memory()
+    changes = [number * batch for number, part in enumerate(stream.split(batch)) if has_changed(part, memory)]
+    assert changes and 320 <= changes[0] < 352
+
+
+def who_runs(monkeypatch, scores, batches):
+    """For each batch, how many images each candidate answers."""
+    method, ran = CLESPPlus(members(1), Optim(lr=0), watch_skew=False), []
+    monkeypatch.setattr(stream_tests, "candidate_scores", lambda *_: dict(zip(CANDIDATES, scores, strict=True)))
+    run = method._run
+    monkeypatch.setattr(method, "_run", lambda name, x: ran[-1].update({name: len(x)}) or run(name, x))
+    for batch in batches:
+        ran.append({})
+        method(batch)
+    return ran
+
+
+def test_between_trials_the_best_answers_and_the_second_only_the_least_sure_images(monkeypatch):
+    trial, between = dict.fromkeys(CANDIDATES, 200), {GIVEN: 200, RESTORED: 64}
+    assert who_runs(monkeypatch, [0.1, 0.8, 0.77, 0.78], [images(200)] * 13) == [trial, *[between] * 10, trial, between]
+
+
+def test_a_change_starts_a_trial_on_that_very_batch(monkeypatch):
+    ran = who_runs(monkeypatch, [0.9, 0.1, 0.1, 0.1], [images(200), images(200), 0.1 * images(200)])
+    assert list(map(len, ran)) == [4, 1, 4]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "layers", "early_only", "alphas"),
     [
         (SOURCE, 3, False, [0, 0, 0]),
-        (TAPERED, 6, False, [1, 0.75, 0.5, 0.25, 0, 0]),
+        (GIVEN, 6, False, [1, 0.75, 0.5, 0.25, 0, 0]),
         (RESTORED, 12, False, [0.35] * 12),
         (RESTORED, 12, True, [0.35] * 4 + [0] * 8),
         (DESPECKLED, 5, False, [0.8] * 5),
     ],
 )
-def test_the_shares_by_layer(candidate, layers, early_only, shares):
-    assert candidate.shares(layers, early_only) == pytest.approx(shares)
+def test_the_alphas_by_layer(candidate, layers, early_only, alphas):
+    assert clesp_plus.alphas(candidate, layers, early_only) == pytest.approx(alphas)
 
 
 def test_statistics_are_blended_by_their_share():
     layer, batch = nn.BatchNorm1d(1).eval(), torch.tensor([[1.0], [5.0]]).repeat(16, 1)  # mean 3 and variance 4
-    with BlendedStatistics([layer], Memory()).blending("a", [0.35]):
+    with BlendedStatistics([nn.Sequential(layer, *(nn.BatchNorm1d(1) for _ in range(11)))], Memory()).blending(
+        RESTORED, False
+    ):
         torch.testing.assert_close(layer(batch), (batch - 3 * 0.35) / (1 + 3 * 0.35) ** 0.5, atol=1e-4, rtol=0)
 
 
 def test_statistics_from_single_images_reach_those_of_the_whole_batch():
     member, batch = nn.BatchNorm2d(3).eval(), images(4)
-    with BlendedStatistics([member], Memory()).blending("a", [1.0]):
+    with BlendedStatistics([member], Memory()).blending(GIVEN, False):
         outputs = torch.cat([member(image[None]) for _ in range(32) for image in batch])
     expected = nn.functional.batch_norm(batch, None, None, training=True)
     torch.testing.assert_close(outputs[-4:], expected, atol=0.15, rtol=0.05)
@@ -135,8 +144,8 @@ def test_statistics_from_single_images_reach_those_of_the_whole_batch():
 def orders(labels, batch):
     memory, found = Memory(), []
     for part in torch.eye(10)[labels].split(batch):
-        judge_classes(part, part, memory)
-        found.append(is_ordered(memory))
+        log_prior(part, memory)
+        found.append(is_correlated(memory))
     return found
 
 
@@ -153,15 +162,14 @@ def test_a_stream_is_ordered_from_its_first_change_of_class_through_long_runs_un
 
 def test_in_runs_the_prior_is_the_neighbours_mean_with_an_even_mix_as_one_more():
     probs = torch.eye(2)[[1] * 50 + [0] * 49 + [1]]
-    prior = judge_classes(probs, probs, Memory()).log_prior[-1].softmax(0)
+    prior = log_prior(probs, Memory())[-1].softmax(0)
     torch.testing.assert_close(prior, torch.tensor([8.5 / 9, 0.5 / 9]))
 
 
-@pytest.mark.parametrize(("rare", "look_even", "prior"), [(100, True, 0.5), (65, False, 0.5), (10, False, 10.5 / 201)])
-def test_shuffled_uneven_classes_stop_learning_and_few_give_a_prior(rare, look_even, prior):
-    probs = torch.eye(2)[shuffled((torch.arange(200) < rare).long())]
-    classes = judge_classes(probs, probs, Memory())
-    assert (classes.look_even, classes.log_prior.softmax(0)[1].item()) == (look_even, pytest.approx(prior))
+@pytest.mark.parametrize(("rare", "uneven"), [(100, False), (65, True), (10, True)])
+def test_shuffled_uneven_classes_stop_learning_and_give_no_prior(rare, uneven):
+    probs, memory = torch.eye(2)[shuffled((torch.arange(200) < rare).long())], Memory()
+    assert (log_prior(probs, memory), stream_tests.is_uneven(memory)) == (0, uneven)
 
 
 def passes_of(method_arguments, batch, **style):
@@ -169,7 +177,7 @@ def passes_of(method_arguments, batch, **style):
     networks, seen = members(2, **style), []
     method = CLESPPlus(networks, **method_arguments)
     networks[0].register_forward_hook(lambda _, inputs, output: seen.append((inputs[0], output)))
-    return Method.forward(method, batch), seen
+    return method.adapt(batch), seen
 
 
 @pytest.mark.parametrize(("norm", "centring"), [(lambda width: nn.GroupNorm(2, width), 0.5), (nn.BatchNorm2d, 0)])
@@ -179,7 +187,9 @@ def test_without_sharpness_the_answer_is_the_mean_of_the_source_and_three_centre
     source, *others = (output for _, output in seen)
     centred = [logits - centring * logits.mean(0) for logits in others]
     torch.testing.assert_close(answer[0], (source + sum(centred)) / 4)
-    torch.testing.assert_close(seen[2][0], views.despeckled(images(40).flip(3)))
+    torch.testing.assert_close(seen[2][0], filters.despeckled(images(40)))
+    mirrored = passes_of({"flip": True}, images(40), norm=norm)[1][2][0]
+    torch.testing.assert_close(mirrored, filters.despeckled(images(40)).flip(3))
 
 
 def test_the_source_candidate_stays_the_unadapted_member():
@@ -187,7 +197,8 @@ def test_the_source_candidate_stays_the_unadapted_member():
     method, seen = CLESPPlus(networks), []
     networks[0][1].bias.data += 1
     networks[0].register_forward_hook(lambda _, inputs, output: seen.append(output))
-    method.predict(images())
+    with torch.no_grad():
+        method._run(SOURCE, images())
     torch.testing.assert_close(seen[0], members(2)[0](images()))
     assert networks[0][1].bias.tolist() == [1] * 4
 
@@ -213,6 +224,9 @@ def test_a_trial_costs_four_passes_and_it_learns_from_half_the_images(batch):
     networks, seen = members(), []
     networks[0].register_forward_hook(lambda _, inputs, output: seen.append((len(output), output.requires_grad)))
     method = CLESPPlus(networks, watch_skew=False, sharpness=0)
+    method(images(1))
+    method.reset()
+    seen.clear()
     for part in images(64).split(batch):
         method(part)
     assert sum(count for count, _ in seen) == 4 * 64 + 32
@@ -246,7 +260,7 @@ def test_one_step_by_hand():
         chance = (votes.mean(0) ** 2).sum()
         return ((votes**2).sum(1).mean() - chance) / (1 - chance)
 
-    rate = 0.1 * (1 - max(score_of(raw) + 0.04, score_of(centred))) * np.sqrt(64 / 192)
+    rate = 0.1 * (1 - max(score_of(raw), score_of(centred))) * np.sqrt(64 / 192)
     targets = special.softmax(2 * (raw + 3 * centred)[0] / 4, 1)  # the surer member teaches
     surest = np.argsort(-targets.max(1))[:32]
     target = targets[surest]
@@ -292,47 +306,108 @@ def test_beats_the_unadapted_ensemble_on_the_demo(demo, finish, stream):
 
 
 @pytest.mark.parametrize("revision", [1, 2])
-def test_a_state_dict_of_an_earlier_revision_keeps_its_weights_its_optimizer_and_its_waiting_images(revision):
+def test_a_state_dict_of_an_earlier_revision_keeps_its_weights_and_its_optimizer(revision):
     saved = torch.load(ROOT / f"tests/stored/format{revision}/clesp_plus_state.pt")
     method = CLESPPlus(members(2))
     method(images(64))
     method.load_state_dict(saved)
-    kept = {name: value for name, value in saved.items() if name.startswith(("members.", "optimizer.", "_extra_state"))}
+    kept = {name: value for name, value in saved.items() if name.startswith("members.")}
+    assert torch.equal(method.optimizer.state[method.optimizer.trained[0]]["exp_avg"], saved["optimizer.first0"])
     torch.testing.assert_close({name: method.state_dict()[name] for name in kept}, kept, atol=0, rtol=0)
     assert not unchanged(method.members, weights(nn.ModuleList(members(2)))) and method(images(60)).isfinite().all()
 
 
-def test_arguments_and_keys_that_lost_their_meaning_are_accepted_with_a_note(demo, finish):
-    with pytest.warns(UserWarning, match="swap_views .* has no effect any more"):
-        CLESPPlus(members(), swap_views=False)
-    for value in (True, False):
-        run = finish(*demo("clesp_plus", "CLESP_PLUS.SWAP_VIEWS", value))
-        assert run.log.count("has no effect any more") == 1
-        assert "CLESP_PLUS.SWAP_VIEWS" not in run.record["hyperparameters"]
+def test_a_removed_key_is_accepted_with_a_note(demo, finish):
+    run = finish(*demo("clesp_plus", "CLESP_PLUS.SWAP_VIEWS", False))
+    assert "CLESP_PLUS.SWAP_VIEWS has no effect" in run.log
+    assert "CLESP_PLUS.SWAP_VIEWS" not in run.record["hyperparameters"]
 
 
 def test_a_finished_run_of_revision_1_is_named_as_such_and_never_pooled(demo, finish, command):
     old, new = (finish(*demo("clesp_plus", "RNG_SEED", seed)) for seed in (1, 2))
-    assert old.record.pop("revision") == new.record["revision"] == 3
+    assert old.record.pop("revision") == new.record["revision"] == 4
     (old.folder / "results.json").write_text(json.dumps(old.record))
     assert "a run of revision 1" in command(*demo("clesp_plus")).out
     rows = [line.partition("  ")[0] for line in command("report", "logs").out.splitlines()[2:4]]
     assert sorted(rows) == ["clesp_plus", "clesp_plus (revision 1)"]
 
 
+@pytest.fixture
+def model(demo_cache):
+    return demo_member("deep", demo_cache / "demo", None).network
+
+
+def serve(model, batch, size=64):
+    with torch.no_grad():
+        return torch.cat([model(part) for part in batch.split(size)])
+
+
+def error(scores, labels):
+    return 100 * (scores.argmax(1) != labels).float().mean().item()
+
+
+def speckled(batch):
+    noise = torch.rand(batch.shape, generator=torch.Generator().manual_seed(0))[:, :1]
+    return batch.where(noise > 0.15, (noise < 0.075).float())
+
+
+@pytest.mark.parametrize("way_back", [False, True])
+def test_after_a_change_it_is_as_good_as_a_fresh_method(model, way_back):
+    clean, labels = digits(held_out=True)
+    before, after = (clean, 0.4 + 0.15 * clean)[:: -1 if way_back else 1]
+    used = adapt(model)
+    serve(used, before[:480])
+    ours, fresh = (error(serve(method, after)[256:], labels[256:]) for method in (used, adapt(model)))
+    assert ours < fresh + 2 < 20
+
+
+def test_while_it_judges_that_it_hurts_the_unadapted_model_answers_and_it_comes_back(model):
+    clean, labels = digits(held_out=True)
+    skewed, method = shuffled(clean[(labels < 2) | (torch.arange(800) % 40 == 0)]).repeat(2, 1, 1, 1), adapt(model)
+    serve(method, skewed)
+    assert method.health()["verdict"] == "hurts"
+    torch.testing.assert_close(method(skewed[:64]), serve(model, skewed[:64]))
+    assert error(serve(method, 0.4 + 0.15 * clean), labels) < 20 and method.health()["verdict"] == "helps"
+
+
+def test_only_the_shipped_benchmarks_ask_for_mirroring(model):
+    names = [
+        "clesp_plus",
+        *(f"cfgs/{data}/clesp_plus.yaml" for data in ("folder", "zero_shot", "cifar10c", "imagenetr")),
+    ]
+    assert [adapt(model, name).method.flip for name in names] == [False, False, False, True, True]
+    assert not adapt(model, "roid", **{"MODEL.ADD_VIEWS": True}).method.flip
+
+
+def test_the_export_holds_the_winning_view_and_needs_only_torch(model, tmp_path):
+    clean, labels = digits(held_out=True)
+    noisy, method = speckled(clean), adapt(model)
+    live, plain = error(serve(method, noisy), labels), method.export()
+    own_class = method.export(view=False)
+    assert plain.exported_as == "despeckled" and type(own_class) is type(model) and len(own_class) == len(model)
+    assert error(serve(plain, noisy, 1), labels) < min(live + 3, error(serve(own_class, noisy), labels) - 3)
+    torch.save((plain, noisy[:4], serve(plain, noisy[:4])), "plain.pt")
+    script = "import sys, torch; m, x, y = torch.load('plain.pt', weights_only=False)"
+    script += "; print(m(x).allclose(y), 'tta_plugins' in sys.modules)"
+    assert python("-c", script, path=[tmp_path]).stdout.split() == ["True", "False"]
+
+
 @pytest.mark.parametrize(
-    ("sure", "contradicted", "stops"), [(32, 8, True), (33, 8, False), (20, 7, False), (64, 64, True), (0, 0, False)]
+    "gain", [torch.zeros(0), 1 + torch.arange(3 * 8 * 8).view(3, 8, 8) / 200], ids=["median", "gain"]
 )
-def test_mirroring_stops_after_eight_contradictions_in_a_quarter_of_the_sure_answers(sure, contradicted, stops):
-    labels, memory = EVEN[:64], Memory()
-    mirrored = sure_of(torch.where(torch.arange(64) < contradicted, (labels + 1) % 10, labels))
-    mirrored[sure:] = 0.1 * torch.eye(10)[(labels[sure:] + 1) % 10]  # another class, but unsure of it
-    assert notice_misleading_mirror(mirrored[None], sure_of(labels)[None], memory) == stops
-    assert mirror_misleads(memory) == stops
+def test_a_frozen_view_survives_saving_and_torch_export_and_takes_other_sizes(gain):
+    mean, std = torch.tensor(0.4), torch.tensor(0.2)
+    torch.save(filters.as_layer(gain, mean, std), saved := io.BytesIO())
+    layer, batch = torch.load(io.BytesIO(saved.getvalue()), weights_only=False), (images(2) - mean) / std
+    expected = filters.restored(filters.dct(images(2)), gain) if gain.numel() else filters.despeckled(images(2))
+    torch.testing.assert_close(torch.export.export(layer, (batch,)).module()(batch), (expected - mean) / std)
+    assert layer(images(1, side=13)).shape == (1, 3, 13, 13)
 
 
-def test_only_a_streams_first_images_can_stop_the_mirroring():
-    memory, right, wrong = Memory(), sure_of(EVEN)[None], sure_of((EVEN + 1) % 10)[None]
-    notice_misleading_mirror(right, right, memory)
-    assert not notice_misleading_mirror(wrong, right, memory)
-    assert not mirror_misleads(memory)
+def test_saved_members_keep_their_view(demo, finish):
+    words = ("CORRUPTION.TYPE", "gaussian_noise", "CORRUPTION.NUM_EX", 800, "MODEL.SAVE_ADAPTED", True)
+    live = finish(*demo("clesp_plus", *words))
+    folder = live.folder / "members/gaussian_noise5"
+    assert filters.VIEW in torch.load(folder / "member0.pt")
+    saved = finish("--cfg", folder / "members.yaml", "MODEL.ADAPTATION", "source")
+    assert saved.record["mean_error"] < live.record["mean_error"] + 3

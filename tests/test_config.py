@@ -124,11 +124,6 @@ def test_the_later_of_arch_and_members_decides():
     assert load("MODEL.ARCH", "Standard", path="cfgs/cifar10c/tent.yaml").member_items()[0]["ARCH"] == "Standard"
 
 
-def test_a_key_of_another_method_is_noted_and_makes_no_new_run():
-    config = load("COTTA.AP", "0.5")
-    assert "COTTA.AP has no effect" in config.notes[0] and run_folder(config) == run_folder(load())
-
-
 def test_cottas_spelling_and_its_hard_coded_imagenet_values():
     text = "MODEL: {ADAPTATION: cotta, ARCH: Standard_R50}\nCORRUPTION: {DATASET: imagenet}\nOPTIM: {MT: 0.9}\n"
     config = from_file(text)

@@ -1,7 +1,5 @@
 """What must hold for every registered method."""
 
-from copy import deepcopy
-
 import pytest
 import torch
 from helpers import (
@@ -12,7 +10,6 @@ from helpers import (
     images,
     members,
     network,
-    tiny_vit,
     unchanged,
     weights,
     without_norm,
@@ -20,33 +17,20 @@ from helpers import (
 
 from tta_plugins import CLESP, CLESPPlus, NormTuning, UserError, check_method
 from tta_plugins.config import registry
-from tta_plugins.core.ensemble import as_ensemble
 from tta_plugins.errors import NonFiniteError
-from tta_plugins.library import testing
 from tta_plugins.methods.tent import Tent
-
-# These average augmentations, correct for the batch's prior, or by their papers learn before they predict.
-PREDICT_LATER = ("cotta", "roid", "cmf", "memo", "norm_ema", "adacontrast", "coca", "neo")
 
 
 @pytest.mark.filterwarnings("ignore:A member has no BatchNorm")
-@pytest.mark.parametrize(
-    "name", [name for name in registry.method_names() if name not in ("foa", *NEEDS_TEXT, "vte", "zero")]
-)
+@pytest.mark.parametrize("name", registry.method_names())
 def test_contract(name):
-    size = 2 if name == "memo" else 40
-    check_method(name, predicts_first=name not in PREDICT_LATER, batch_size=size, **QUICK.get(name, {}))
-
-
-def test_foa_keeps_the_contract_on_a_vit():
-    vits = [tiny_vit(classes=4)]
-    kind, offered = registry.method_class("foa"), {"source": [images()]}
-    testing._check(lambda: as_ensemble(kind, deepcopy(vits), QUICK["foa"], offered), [8, 8, 3, 1], predicts_first=False)
+    size = 2 if name in ("memo", "tpt", "vte", "zero") else 40
+    check_method(name, batch_size=size, **(QUICK | {"tpt": {"views": 4}}).get(name, {}))
 
 
 @pytest.mark.parametrize(("name", "switch"), [("roid", {"prior_correction": False}), ("cotta", {"confidence": 0.0})])
 def test_roid_and_cotta_predict_first_too(name, switch):
-    check_method(name, **switch)
+    check_method(name, predicts_first=True, **switch)
 
 
 class Forgetful(NormTuning):

@@ -133,7 +133,7 @@ def test_an_ambiguous_folder_is_refused(own_images, refused):
 def test_images_that_sort_by_class_get_a_warning(finish):
     for number in range(30):
         write_image(Path(f"data/day/{number // 10}/{number:02}.png"), number)
-    assert "class by class" in finish(*FOLDER, "TEST.SHUFFLE", False).record["warnings"][0]
+    assert "sorted by label" in finish(*FOLDER, "TEST.SHUFFLE", False).record["warnings"][0]
 
 
 def test_a_changed_image_is_not_answered_with_the_old_result(own_images, finish, refused):
@@ -155,7 +155,7 @@ def test_a_run_resumes_once_an_unreadable_image_is_mended(own_images, finish, re
     assert "Resuming after 1 finished" in finish(*FOLDER).log
 
 
-@pytest.mark.parametrize("kind", [kind for kind in DATASETS.values() if kind.classes])
+@pytest.mark.parametrize("kind", [kind for kind in DATASETS.values() if kind.classes and not kind.segments])
 def test_a_data_set_names_each_of_its_classes(kind):
     names = kind(Request(Path())).class_names
     assert len(names) == kind.classes and names == sorted(

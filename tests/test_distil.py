@@ -76,7 +76,7 @@ def test_batches_are_not_kept():
                 yield batch
 
     distil(members(1), Batches(), epochs=2)
-    assert max(counts) == 1 and len(counts) == 1 + 12  # a first look, and two epochs
+    assert max(counts) == 1 and len(counts) == 6 + 12  # a first look, and two epochs
 
 
 def test_the_students_view_moves_whole_pixels():

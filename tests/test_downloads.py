@@ -18,7 +18,6 @@ from tta_plugins.data import downloads
 from tta_plugins.data.downloads import Remote, download, download_folder
 from tta_plugins.models import cifar, hubs
 from tta_plugins.models.cifar import resnet20
-from tta_plugins.models.hubs import zoo
 
 BODY = b"weights" * 1000
 DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
@@ -95,7 +94,7 @@ def fetched(server, checksum=MD5):
 def test_a_cut_transfer_goes_on_where_it_was_for_as_long_as_it_gets_further(server):
     server.faults = [{"cut": 500 * number} for number in range(1, 10)]
     assert fetched(server) == BODY and ranges(server) == [None, *(f"bytes={500 * n}-" for n in range(1, 10))]
-    assert server.headers[0]["User-Agent"] == "tta_plugins/0.1.0" and left_behind() == ["file"]
+    assert server.headers[0]["User-Agent"] == "tta_plugins/0.2.0" and left_behind() == ["file"]
 
 
 def broken_off(server):
@@ -177,7 +176,7 @@ def test_published_cifar_weights_download_with_their_size_and_checksum(server, m
 
 def test_the_zoo_loads_through_robustbench_and_keeps_no_quota_page(server, monkeypatch):
     name = "Hendrycks2020AugMix_WRN"
-    monkeypatch.setattr(zoo, "DRIVE", server.url + "/{}")
+    monkeypatch.setattr(hubs, "DRIVE", server.url + "/{}")
     server.body = b"<html>Quota exceeded</html>"
     with pytest.raises(UserError, match="HTML page"):
         hubs.zoo_member(name, "cifar10", Path("ckpt"))

@@ -32,7 +32,13 @@ def test_the_installed_package_runs_an_installed_plugin_outside_the_checkout(dem
     install("./source", site)
     install("./source/examples/plugin", site)
     shutil.rmtree("source")
-    data_files = ("py.typed", "results/report.html", "results/manifest.schema.json", "cfgs/sweeps/demo.yaml")
+    data_files = (
+        "py.typed",
+        "report/report.html",
+        "leaderboard/manifest.schema.json",
+        "data/classes.yaml",
+        "cfgs/sweeps/demo.yaml",
+    )
     assert all((site / "tta_plugins" / name).exists() for name in data_files)
     words = demo("tent", "MODEL.ADAPTATION", "confident_tent", "CONFIDENT_TENT.THRESHOLD", 0.5)
     outcome = python(site / "bin/tta-benchmark", *words, path=[site])

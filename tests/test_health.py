@@ -41,10 +41,10 @@ def test_runs_without_labels_are_compared(finish, command, refused):
         write_image(Path(f"data/day/{number}.png"), number)
     members = ("MODEL.MEMBERS", "python:helpers:three")
     for name in ("source", "tent"):
-        assert "signs without labels" in finish("--cfg", f"cfgs/folder/{name}.yaml", *members).out
+        assert "label-free metrics" in finish("--cfg", f"cfgs/folder/{name}.yaml", *members).out
     Path("sweep.yaml").write_text("CFGS: [cfgs/folder/source.yaml, cfgs/folder/tent.yaml]")
     for words in (("sweep", "sweep.yaml", *members), ("report", "logs", "--out", "out")):
-        table = command(*words).out.partition("Signs without labels")[2].splitlines()
+        table = command(*words).out.partition("Label-free metrics")[2].splitlines()
         assert [line.split()[0] for line in table[1:4]] == ["method", "source", "tent"]
     with open("out/report.csv") as file:
         assert [(row["name"], row["error"], row["kappa"]) for row in csv.DictReader(file)] == [

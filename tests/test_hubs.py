@@ -12,6 +12,7 @@ from PIL import Image
 
 from tta_plugins import adapt
 from tta_plugins.config.loading import load_config
+from tta_plugins.errors import UserError
 from tta_plugins.models.huggingface import read_processor
 from tta_plugins.run.inputs import Inputs
 
@@ -56,7 +57,7 @@ def test_hf_members_run_in_a_config_and_in_the_library(photos, finish, refused):
     run = finish(*words, "hf:vit", "MODEL.SAVE_ADAPTED", True)
     assert "3 of 3 norm layers adapt" in run.log
     assert finish("--cfg", run.folder / "members/day/members.yaml", "MODEL.ADAPTATION", "source").record["domains"]
-    assert "not a bare backbone" in refused(*words, "hf:backbone")
+    assert "no bare backbone" in refused(*words, "hf:backbone")
     method, batch = adapt(model, normalised=(0.5, 0.5)), torch.rand(40, 3, 32, 32) * 2 - 1
     assert method(batch).shape == method.export()(batch).logits.shape == (40, 3)
 
@@ -75,7 +76,7 @@ def test_perceivers_framing_is_found_and_an_unknown_one_is_named():
         def __call__(self, picture, **options):
             return super().__call__(picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), **options)
 
-    with pytest.warns(UserWarning, match="not repeated here"):
+    with pytest.raises(UserError, match="not repeated here"):
         read_processor("it", Mirroring())
 
 

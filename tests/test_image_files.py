@@ -48,12 +48,12 @@ def write_levels(name="{:02}/a.png"):
 def test_images_of_any_format_and_depth_are_scored_and_the_rest_counted(finish):
     for name in ("a.png", "2024/may/a.png", "b.avif", "c.jfif", "no_suffix", "d.dat"):
         write_levels("{:02}/" + name)
-    for stray in ("00/photo.HEIC", "01/2024/notes.txt", "01/.DS_Store"):
-        Path("data/day", stray).write_bytes(b"\0\0\0\x18ftypheic")
+    for stray in ("00/clip.mov", "01/2024/notes.txt", "01/.DS_Store"):
+        Path("data/day", stray).write_bytes(b"no image")
     Path("data/day/00/loop").symlink_to(Path("data/day/00").resolve())
-    record = finish(*own()).record
-    assert (record["domains"][0]["samples"], record["mean_error"]) == (72, 0)
-    assert all(words in record["warnings"][0] for words in ("Passed over 3 file(s)", "1 .heic", "convert those"))
+    run = finish(*own())
+    assert (run.record["domains"][0]["samples"], run.record["mean_error"]) == (72, 0)
+    assert all(words in run.log for words in ("Passed over 3 file(s)", "1 .mov"))
 
 
 def test_the_log_says_so_when_nothing_was_passed_over(finish):
@@ -71,9 +71,9 @@ def test_the_log_says_so_when_nothing_was_passed_over(finish):
         ("to_name.json", json.dumps({str(n): str(n) for n in range(12)}, sort_keys=True)),
     ],
 )
-def test_numbered_class_folders_get_a_warning_and_a_file_settles_them(finish, name, text):
+def test_numbered_class_folders_are_refused_until_a_file_settles_them(finish, refused, name, text):
     write_levels("{}/a.png")
-    assert "CORRUPTION.CLASSES" in finish(*own()).record["warnings"][0]
+    assert "CORRUPTION.CLASSES" in refused(*own())
     Path(name).write_bytes(text.encode())
     record = finish(*own(), "CORRUPTION.CLASSES", name).record
     assert (record["mean_error"], record["warnings"]) == (0, [])

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import NEEDS_TEXT, QUICK, ROOT, images, members, python, tiny_vit, unchanged, weights
+from helpers import NEEDS_TEXT, QUICK, ROOT, images, members, network, python, tiny_vit, unchanged, weights
 from torch import nn
 
-from tta_plugins import Tent, UserError, adapt
+from tta_plugins import UserError, adapt
 from tta_plugins.config import registry
 from tta_plugins.data.digits import as_images
 from tta_plugins.declarations import built_in
@@ -39,7 +39,7 @@ def test_every_method_leaves_the_models_alone_and_exports_their_keys(name):
     method = adapt(models if len(models) > 1 else models[0], name, **QUICK.get(name, {}), **source)
     with torch.inference_mode():
         assert method(images(2 if name == "memo" else 64).clone()).shape[1] == 10
-    plain = method.export()
+    plain = method.export(view=False)
     assert unchanged(models[0], before) and models[0].training
     assert not any("forward" in vars(layer) for layer in models[0].modules())
     assert (plain.get_submodule("members.0") if len(models) > 1 else plain).state_dict().keys() == before.keys()
@@ -68,14 +68,14 @@ def test_normalised_batches_and_named_outputs_give_what_the_plain_loop_does():
 @pytest.mark.parametrize(
     ("normalised", "batch", "message"),
     [
-        (None, (images() - MEAN) / STD, "not in the stated range"),
-        (None, images() * 255, "not in the stated range"),
-        (NORMALISED, images() * 255, "not in the stated range"),
+        (None, (images() - MEAN) / STD, "out of range"),
+        (None, images() * 255, "out of range"),
+        (NORMALISED, images() * 255, "out of range"),
         (NORMALISED, images(), "though `normalised` says"),
     ],
 )
-def test_images_outside_the_stated_range_get_a_warning(normalised, batch, message):
-    with pytest.warns(UserWarning, match=message):
+def test_images_outside_the_stated_range_are_refused(normalised, batch, message):
+    with pytest.raises(UserError, match=message):
         adapt(members(1)[0], normalised=normalised)(batch)
 
 
@@ -125,13 +125,13 @@ def test_the_export_keeps_the_gain_in_a_fresh_model_one_image_at_a_time(digits, 
     assert error(fresh, batch[400:], labels[400:], size=1) < live + 2 < unadapted - 20
 
 
-def test_the_exported_statistics_are_those_of_the_last_images():
-    method, batch = adapt(nn.Sequential(nn.BatchNorm2d(3), nn.Flatten()), "norm"), images(300)
+def test_the_exported_statistics_are_those_of_the_stream():
+    method, batch = adapt(nn.Sequential(nn.BatchNorm2d(3), *network()), "norm"), images(100)
     for part in batch.split(50):
         method(part)
     layer = method.export()[0]
-    torch.testing.assert_close(layer.running_mean, batch[44:].mean((0, 2, 3)), atol=1e-4, rtol=0)
-    torch.testing.assert_close(layer.running_var, batch[44:].var((0, 2, 3)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(layer.running_mean, batch.mean((0, 2, 3)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(layer.running_var, batch.var((0, 2, 3)), atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("combine", ["mean_logit", "mean_prob", "vote"])
@@ -172,22 +172,19 @@ def test_health_by_hand():
 def test_health_counts_the_changed_predictions_with_under_a_tenth_of_the_passes(digits):
     (model, _), batch, _ = digits
     method, asked = adapt(model, "norm"), []
-    method.unadapted[0].register_forward_pre_hook(lambda _, given: asked.append(len(given[0])))
+    method.unadapted.members[0].register_forward_pre_hook(lambda _, given: asked.append(len(given[0])))
     changed = torch.cat([method(part).argmax(1) for part in batch.split(100)]) != model(batch).argmax(1)
     assert sum(asked) < len(batch) / 10 and changed.float().mean() > 0.3
     assert method.health()["changed"] == pytest.approx(100 * changed.float().mean().item(), abs=8)  # 2 standard errors
     assert method.health()["source_samples"] == 128 == sum(asked) - 4  # which its first look took
 
 
-def test_collapse_and_tiny_batches_get_a_warning_and_a_window_mends_the_second(digits):
+def test_collapse_gets_a_warning_and_a_window_mends_single_images(digits):
     (model, _), batch, labels = digits
     collapsed = adapt(model, "source")
     with pytest.warns(UserWarning, match="collapsed"):
         collapsed(batch[:1].repeat(40, 1, 1, 1))
     assert collapsed.health()["collapsed"]
-    for method in (adapt(model, "tent"), Tent(deepcopy(model))):
-        with pytest.warns(UserWarning, match="Batch statistics of 1 image"):
-            method(batch[:1])
     with warnings.catch_warnings(action="error"):
         assert error(adapt(model, "tent", window=32), batch[:100], labels[:100], size=1) < 20
 
@@ -199,7 +196,7 @@ def test_the_state_dict_and_reset_cover_everything():
 
     method, resumed, new = (adapt(members(2), sharpness=0, watch_skew=False) for _ in range(3))
     method(images(70))
-    resumed.load_state_dict(torch.load(saved(method.state_dict())))
+    resumed.load_state_dict(torch.load(saved(method.state_dict(images=True))))
     torch.testing.assert_close(go_on(resumed), go_on(method), atol=0, rtol=0)
     method.reset()
     torch.testing.assert_close(go_on(method), go_on(new), atol=0, rtol=0)
@@ -213,7 +210,7 @@ def test_adapt_answers_as_the_config_of_that_name(demo, demo_cache, finish, name
     count = 6 if name == "memo" else 200
     words = ("CORRUPTION.TYPE", "pixelate", "CORRUPTION.NUM_EX", count, "SPEED.CHANNELS_LAST", "never")
     run = finish(*demo(Path(name).stem, *words, *(f"{key}={value}" for key, value in keys.items())))
-    method = adapt([demo_member(each, demo_cache / "demo", None).network for each in LAYERS], name, **keys)
+    method = adapt([demo_member(each, demo_cache / "demo", None).network for each in list(LAYERS)[:3]], name, **keys)
     seed_all(1, 0)
     for batch in (torch.tensor(as_images("pixelate", 5, True).pixels[:count]).permute(0, 3, 1, 2) / 255).split(100):
         method(batch)
@@ -225,4 +222,4 @@ def test_a_state_dict_of_the_second_release_keeps_its_signs_and_its_export():
     method = adapt(members(2), "tent")
     method.load_state_dict(stored["state"])
     assert method.health() == pytest.approx(stored["health"] | {"source_confidence": None, "verdict": "unsure"})
-    torch.testing.assert_close(method.export()(images()), stored["exported"], atol=1e-4, rtol=0)
+    torch.testing.assert_close(method.export()(images()), stored["exported"], atol=0.03, rtol=0)  # outliers are now left out

@@ -48,7 +48,7 @@ def test_what_a_killed_run_left_half_written_is_cleared(demo, interrupted, finis
     for name in (".checkpoint.pt.123.part", "checkpoint/.1.pt.123.part"):
         (interrupted / name).touch()
     left = {path.name for path in finish(*demo("tent")).folder.rglob("*")}
-    assert left - {".lock"} == {"config.yaml", "log.txt", "predictions.npz", "results.json"}
+    assert left - {".lock"} == {"config.yaml", "log.txt", "predictions.npz", "results.json", "values.csv"}
 
 
 @pytest.mark.parametrize("name", ["checkpoint.pt", "checkpoint/0.pt"])

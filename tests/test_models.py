@@ -152,12 +152,13 @@ def test_fetch_check_shows_a_wrong_normalisation(demo, command):
 
 
 @pytest.mark.parametrize(("plain", "average"), [("state_dict", "state_dict_ema"), ("model", "model_ema")])
-def test_the_moving_average_is_taken_as_timm_takes_it_and_that_is_said(plain, average):
+def test_the_moving_average_is_taken_as_timm_takes_it_and_that_is_said(plain, average, caplog):
     import timm
 
     torch.save({plain: network().state_dict(), average: prefixed(network().state_dict(), "module.")}, "both.pt")
-    with pytest.warns(UserWarning, match=average):
+    with caplog.at_level("INFO"):
         load_weights(loaded := network(), Path("both.pt"))
+    assert average in caplog.text
     assert unchanged(loaded, timm.models.load_state_dict("both.pt"))
 
 

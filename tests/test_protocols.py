@@ -82,7 +82,9 @@ def test_under_a_time_limit_tent_learns_from_every_other_batch(demo, finish, com
 
 def test_measured_time_decides_by_default(demo, finish, monkeypatch):
     ticks = iter(np.cumsum([0, 2.5, 0, 1, 0, 1, 0, 1] * 9))  # a step, the plain model, and two plain passes
-    monkeypatch.setattr("tta_plugins.run.loop.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+    monkeypatch.setattr(
+        "tta_plugins.run.loop.time", type("Clock", (), {"perf_counter": lambda: next(ticks), "monotonic": lambda: 0})
+    )
     run = finish(*demo("tent", "TEST.BATCH_SIZE", 50, "TEST.STREAM_SPEED", 1))
     assert run.predictions["skipped"][::50].tolist() == [0, 1, 1, 0, 1, 1, 0, 1]
 

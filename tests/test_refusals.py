@@ -49,10 +49,10 @@ def test_a_method_whose_modules_were_taken_over_says_so(first, second):
     assert later(images()).shape == copied(images()).shape == (32, 10)
 
 
-def test_two_methods_set_up_alike_get_a_warning_and_source_takes_back_the_stored_statistics():
+def test_two_methods_set_up_alike_are_refused_and_source_takes_back_the_stored_statistics():
     model = members(1)[0]
     expected, earlier, _ = model(images()), Tent(model), Tent(model)
-    with pytest.warns(UserWarning, match="taken over"):
+    with pytest.raises(UserError, match="taken over"):
         earlier(images())
     assert not torch.allclose(model(images()), expected, atol=0.1)
     torch.testing.assert_close(Source(model)(images()), expected, atol=0.1, rtol=0)

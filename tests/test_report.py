@@ -54,7 +54,7 @@ def test_means_deviations_marks_and_the_best_in_bold(report):
     assert (
         "| ours | **15.0** | 59.0 | **37.00** | 2.83 | 2 |" in markdown and "| source | 40.0 | **50.0** |" in markdown
     )
-    assert "| ours | -8.00 |" in markdown and "Missing runs: source (seed 2)" in out
+    assert "| ours | 1 | -10.00 |" in markdown and "Missing runs: source (seed 2)" in out
     assert report("--combine", "vote")[1][0]["error"] == "41.0"
 
 
@@ -133,20 +133,20 @@ def test_fragments_have_proper_names_deviations_and_the_chosen_rows_and_columns(
     assert rows in first.replace("\n", " ") and r"\label{tab:demo-continual}" in first and "documentclass" not in first
     assert "Method & continual & gradual" in summary and r"2.83} & \textendash{} \\" in summary
     report("--rows", "cotta")
-    assert [path.name for path in Path("out/tables").iterdir()] == ["table1.tex"]
+    assert {path.name for path in Path("out/tables").iterdir()} == {"table1.tex", "members1.tex"}
     assert "CoTTA & 30.0 & 50.0 & 40.00" in Path("out/tables/table1.tex").read_text()
     assert "Did you mean 'cotta'" in refused("report", "logs", "--rows", "cota")
     assert "Did you mean 'time'" in refused("report", "logs", "--columns", "tim")
 
 
-def test_plots_have_truetype_fonts_bands_and_a_methods_own_colour(command, monkeypatch):
+def test_plots_have_truetype_fonts_error_bars_and_a_methods_own_colour(command, monkeypatch):
     from matplotlib.figure import Figure
 
     saved, save = [], Figure.savefig
 
     def keep(figure, path, **more):
         if path.name == "table1_stream.pdf":
-            colours = {line.get_label().strip(): line.get_color() for line in figure.axes[0].lines}
+            colours = {each.get_label().strip(): each[0].get_color() for each in figure.axes[0].containers}
             saved.append((figure.get_suptitle(), len(figure.axes[0].collections), colours["Tent"]))
             save(figure, path, **more)
         else:
@@ -180,9 +180,10 @@ def test_plots_are_inside_the_page(demo, finish, command):
         finish(*demo(name))
     assert command("report", "logs", "--out", "out").status == 0
     names = {path.stem.partition("_")[2] for path in Path("out/plots").glob("*.png")}
+    names -= {"logged_loss", "logged_kept", "windows"}
     assert names == {"stream", "cost", "reliability", "members", "row1_epochs", "row1_loss", "row1_validation"}
     links = re.findall(r'(?:src|href)="(.{5})', Path("out/report.html").read_text())
-    assert links == ["data:"] * 12
+    assert links == ["data:"] * (1 + len(list(Path("out/plots").glob("*.png"))))  # and its icon
 
 
 def test_report_and_help_never_import_torch():

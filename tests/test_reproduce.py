@@ -33,7 +33,7 @@ def judged(change=lambda made: None, keys=(), **errors):
     rows = {}
     for method, values in ({"source": SOURCE, "norm": NORM, "roid": 16.4, "clesp_plus": 12.0} | errors).items():
         change(made := official(method, values))
-        rows[method] = Row(method, [Run(made, "")], "mean_logit")
+        rows[method] = Row([Run(made, "")], "mean_logit")
     return published.judge("cifar10c", CIFAR, rows, {name: keys if name == "roid" else () for name in rows})
 
 
@@ -41,7 +41,7 @@ def test_each_published_row_averages_to_its_mean_and_names_known_sources():
     figures = [figure for setting in literature().settings.values() for figure in setting.rows.values()]
     assert all(set(figure.sources) <= set(literature().sources) for figure in figures)
     with_errors = [figure for figure in figures if figure.errors]
-    assert {len(figure.errors) for figure in with_errors} == {15}
+    assert {len(figure.errors) for figure in with_errors} == {15, 4}
     assert [np.mean(f.errors) for f in with_errors] == pytest.approx([f.mean for f in with_errors], abs=0.07)
 
 
@@ -98,7 +98,7 @@ def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
     assert (found.verdicts["norm"], found.verdicts["roid"]) == ("reproduced", "not comparable")
 
 
-@pytest.mark.parametrize("name", [name for name in literature().settings if "clip" not in name])
+@pytest.mark.parametrize("name", [name for name in literature().settings if "clip" not in name and name != "acdc"])
 def test_each_sweep_is_its_published_setting(name):
     planned = reproduce.plan(name, {}, [])
     assert set(planned.changed_keys) == {*planned.setting.rows, "clesp_plus"} and len(planned.jobs) == 55

@@ -74,7 +74,7 @@ def test_cmf_filters_roids_step():
     (model, _), (other, _) = pair(), pair()
     ROID(other, UNIT_STEP, consistency=False, source_momentum=1.0)(X)
     step = other[1].bias.data  # the bias starts at zero
-    CMF(model, UNIT_STEP, consistency=False, momentum=0.5, noise=0.96)(X)
+    CMF(model, UNIT_STEP, consistency=False, source_momentum=0.5, noise=0.96)(X)
     gain = 0.96 * 8 / 38_400  # the noise for 8 parameters, which at the first step is the Kalman gain
     close(model[1].bias.data - 0.5 * step, 0.5 * gain * step, atol=2e-7)
     assert (0.5 * gain * step).abs().max() > 2e-6

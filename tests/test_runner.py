@@ -10,6 +10,8 @@ import torch
 from helpers import ROOT, network, write_cifar
 
 from tta_plugins.core.adapter import Adapter
+from tta_plugins.data.batches import Samples
+from tta_plugins.data.images import ArrayImages
 from tta_plugins.run.scoring import Scorer, summarise
 from tta_plugins.utils import console
 
@@ -36,6 +38,7 @@ def test_the_run_folder(demo, finish):
         "log.txt",
         "predictions.npz",
         "results.json",
+        "values.csv",
     ]
     assert (record["format"], record["method"], record["setting"], record["combine"]) == (
         1,
@@ -54,7 +57,7 @@ def test_the_run_folder(demo, finish):
         )
         assert re.search(line, run.log, re.MULTILINE)
     assert run.log.endswith(f"mean error: {record['mean_error']:.2f}%\n")
-    assert "demo:narrow" in run.out.splitlines()[-5] and "A demo" in run.out
+    assert "demo:narrow" in run.out.splitlines()[-6] and "A demo" in run.out
     assert finish("--cfg", run.folder / "config.yaml", "SAVE_DIR", "again").predicts_as(run)
 
 
@@ -108,7 +111,7 @@ def test_a_checkpoint_of_format_1_still_resumes(finish, monkeypatch):
     calls = interrupt(monkeypatch, after=2)
     resumed = finish("--cfg", "run.yaml")
     assert calls == [64] and [domain["name"] for domain in resumed.record["domains"]] == ["snow", "fog"]
-    assert resumed.record["earlier_revisions"] == [1] and "clesp_plus (revisions 1 and 3)" in resumed.out
+    assert resumed.record["earlier_revisions"] == [1] and "clesp_plus (revisions 1 and 4)" in resumed.out
 
 
 def test_a_checkpoint_of_format_2_still_resumes(finish, monkeypatch):
@@ -194,8 +197,8 @@ def test_a_network_that_cannot_take_channels_last_still_runs(demo, finish):
 def test_diagnostics_by_hand():
     # Two members, two samples of class 0. They agree on the first, rightly, and split on the second.
     probs = np.array([[[0.9, 0.1], [0.6, 0.4]], [[0.7, 0.3], [0.2, 0.8]]])
-    scorer = Scorer(np.array([0, 0]), "vote")
-    scorer.add(torch.tensor(probs).log())
+    scorer = Scorer(Samples.of(ArrayImages(np.zeros((2, 1, 1), np.uint8), [0, 0]), np.arange(2)), "vote")
+    scorer.add(torch.tensor(probs).log(), torch.zeros(2, 3, 1, 1))
     found = summarise(scorer.columns(), "vote")
     assert (found["error"], found["member_errors"]) == (50, [0, 50])
     assert found["diagnostics"].pop("teacher_share") == [100, 0]

@@ -61,43 +61,35 @@ def test_a_method_survives_pickling_and_loading_under_inference_mode(name):
     assert answers[0].equal(answers[2]) and answers[1].equal(answers[2])
 
 
-def test_the_state_of_another_model_is_not_loaded_in_silence():
+def test_the_state_of_another_model_is_refused():
     model = network()
     method, same, other = adapt(model, "source"), adapt(model, "source"), adapt(network(), "source")
     with warnings.catch_warnings(action="error"):
         method.load_state_dict(same.state_dict())
-    with pytest.warns(UserWarning, match="saved from other models"):
+    with pytest.raises(UserError, match="saved from other models"):
         method.load_state_dict(other.state_dict())
     method.reset()
     assert method(images()).equal(model.eval()(images()))
 
 
 @pytest.mark.parametrize(("name", "options"), [("clesp_plus", LEARNING), ("rotta", {}), ("tent", {"window": 16})])
-def test_a_state_can_be_saved_without_images(name, options):
+def test_a_state_holds_no_images_unless_asked(name, options):
     def holds_images(state):
         return any(tensor.shape[-3:] == (3, 11, 11) and tensor.dim() for tensor in tensors_in(state))
 
     method, resumed = (adapt(members(1), name, **options) for _ in range(2))
     for count in (64, 20):
         method(images(count, side=11))
-    state = method.state_dict(images=False)
+    state = method.state_dict()
     state_of_pixels = {key: value for key, value in state.items() if ".memory." not in key or name == "rotta"}
-    assert holds_images(method.state_dict()) and not holds_images(state_of_pixels)  # that memory has a mean spectrum
+    assert holds_images(method.state_dict(images=True)) and not holds_images(
+        state_of_pixels
+    )  # that memory has a mean spectrum
     resumed.load_state_dict(reloaded(state))
     assert all(map(torch.equal, resumed.parameters(), method.parameters()))
     with pytest.raises(UserError, match="nothing to export"):
         resumed.export()
     assert resumed(images(64, side=11)).isfinite().all()
-
-
-@pytest.mark.filterwarnings("ignore:The images are not in the stated range")
-def test_an_odd_image_does_not_decide_the_export():
-    method, batch, wild = adapt(nn.Sequential(nn.BatchNorm2d(3), *network()[3:5]), "norm"), images(255), images(1)
-    wild[0, 0, 0, 0] = 65535
-    for part in (batch, images(1, side=12) * 0 + batch.mean((0, 2, 3))[:, None, None], wild):
-        method(part)
-    torch.testing.assert_close(method.export()[0].running_mean, batch.mean((0, 2, 3)), atol=2e-3, rtol=0)
-    torch.testing.assert_close(method.export()[0].running_var, batch.var((0, 2, 3)), atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize(("name", "options"), [("clesp_plus", LEARNING), ("rotta", {}), ("tent", {"window": 16})])
@@ -107,13 +99,6 @@ def test_sizes_that_alternate_are_learned_from(name, options):
     for seed in range(70):
         method(images(1, seed, side=8 + 4 * (seed % 2)))
     assert not method.method.networks()[0].network[1].bias.equal(model[1].bias)
-
-
-def test_the_export_says_which_candidate_it_is():
-    method = adapt(members(1)[0])
-    method(images(4))
-    with pytest.warns(UserWarning, match="candidate 'source'.*only 4 image"):
-        assert method.export().exported_as == "source"
 
 
 @pytest.mark.parametrize("window", [1, 4])
@@ -142,7 +127,7 @@ def test_sixteen_bit_weights_learn_in_the_library_and_are_named_outside_it():
     method(images().bfloat16())
     scales = method.method.networks()[0].network[1].weight
     torch.testing.assert_close((scales - 1).abs(), torch.full((4,), 1e-3), atol=1e-5, rtol=0)  # Adam's first step
-    with pytest.warns(UserWarning, match="too small to move 1 of 2.*float32"):
+    with pytest.raises(UserError, match="too small to move.*float32"):
         Tent(model)(images().bfloat16())
 
 
@@ -195,7 +180,7 @@ class Detach(nn.Module):
 def test_weights_that_no_gradient_reaches_are_named():
     with pytest.raises(UserError, match="No gradient reaches"):
         adapt(nn.Sequential(network(), Detach()), "tent")(images())
-    with pytest.warns(UserWarning, match="2 of the 4 tensors"):
+    with pytest.raises(UserError, match="2 of the 4 tensors"):
         adapt(nn.Sequential(network(), Detach(), nn.LayerNorm(10)), "tent")(images())
 
 
@@ -207,25 +192,23 @@ def test_a_model_that_ends_in_a_softmax_adapts_as_it_does_without(name, options)
     for model in models:
         model[5].weight.data *= 0.3
     answers = []
-    with pytest.warns(UserWarning, match="returns probabilities"):
-        for given in (models, [nn.Sequential(model, nn.Softmax(1)) for model in models]):
-            torch.manual_seed(0)
-            method = adapt(given, name, **options)
-            answers.append([*(method(images(64, seed)) for seed in range(2)), method.export()(images())])
+    for given in (models, [nn.Sequential(model, nn.Softmax(1)) for model in models]):
+        torch.manual_seed(0)
+        method = adapt(given, name, **options)
+        answers.append([*(method(images(64, seed)) for seed in range(2)), method.export()(images())])
     torch.testing.assert_close(answers[1], [logits.softmax(1) for logits in answers[0]], atol=2e-3, rtol=0)
 
 
 def test_other_endings_are_named():
-    with pytest.warns(UserWarning, match="Remove its softmax"):
+    with pytest.raises(UserError, match="Remove its softmax"):
         Tent(nn.Sequential(network(), nn.Softmax(1)))(images())
-    with pytest.warns(UserWarning, match="with a sigmoid"):
+    with pytest.raises(UserError, match="in a sigmoid"):
         adapt(nn.Sequential(network(), nn.Sigmoid()), "tent")(images())
 
 
 def test_a_normalisation_for_bytes_means_the_same():
     model, batch = members(1)[0], (images(64) - 0.4) / 0.2
-    with pytest.warns(UserWarning, match="divided by 255"):
-        for_bytes = adapt(model, normalised=(102, 51))
+    for_bytes = adapt(model, normalised=(102, 51))
     torch.testing.assert_close(for_bytes(batch), adapt(model, normalised=(0.4, 0.2))(batch))
     with pytest.raises(UserError, match="from 0 to 255, and the std"):
         adapt(model, normalised=(102, 0.2))

@@ -16,7 +16,8 @@ from tta_plugins.sweep.grid import plan_sweep
 
 PATHS = [f"{folder}/{name}" for folder, names in packaged_configs().items() for name in names]
 SWEEPS = [path for path in PATHS if "sweeps" in path]
-CONFIGS = [path for path in PATHS if path not in SWEEPS]
+SEGMENTATION = [path for path in PATHS if re.search("acdc/|cityscapes/|segmentation(_folder)?/", path)]
+CONFIGS = [path for path in PATHS if path not in SWEEPS + SEGMENTATION]
 FACTORIES = {
     "cifar10c": "network",
     "cifar100c": "hundred",
@@ -74,8 +75,7 @@ def test_a_step_of_every_config(path, data, finish):
         "CORRUPTION.SUBSET": "first",
         "SOURCE.NUM_SAMPLES": 4,
         "TEST.N_AUGMENTATIONS": 2,
-        "RMT.NUM_SAMPLES_WARM_UP": 4,
-    }
+    } | dict.fromkeys(config.values.keys() & {"RMT.NUM_SAMPLES_WARM_UP"}, 4)
     run = finish("--cfg", path, *(f"{key}={value}" for key, value in words.items()))
     record, wrong = run.record, run.predictions[config.cfg.MODEL.COMBINE] != run.predictions["label"]
     assert record["name"] == Path(path).stem.replace("base", "source")
@@ -93,7 +93,10 @@ def test_every_sweep_plans(path):
 def test_every_config_of_the_first_release_still_names_the_same_run():
     """The name holds a hash of every value."""
     names = json.loads((ROOT / "tests/stored/format1/run_names.json").read_text())
-    assert len(names) == 77 and {path: run_folder(load_config(path)).name for path in names} == names
+    # These have other values since: CLESP's loss scale and guard online, and mirroring on a user's own images.
+    earlier = {"CLESP.LOSS_SCALE": "5e-11", "CLESP.GUARD": "0.95"}
+    values = {"clesp": earlier, "clesp_bn": earlier, "clesp_plus": {"CLESP_PLUS.FLIP": "True"}}
+    assert {path: run_folder(load_config(path, values.get(Path(path).stem, {}))).name for path in names} == names
 
 
 @pytest.mark.parametrize("name", ["clesp", "clesp_plus", "clesp_distil", "source", "tent", "eata", "cotta"])

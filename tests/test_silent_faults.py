@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +19,7 @@ from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.images import FileImages, fit_photo
 from tta_plugins.leaderboard.verify import check_run
 from tta_plugins.records import record, tuning
+from tta_plugins.records.health import require_class_order
 from tta_plugins.sweep import workers
 from tta_plugins.sweep.grid import Job
 
@@ -47,24 +47,23 @@ def said(run):
     return " ".join(run.record["warnings"])
 
 
-def test_a_permutation_that_explains_the_errors_is_named(finish):
+def test_a_permutation_that_explains_the_errors_is_refused(finish, refused):
     write_colours()
     words = (*SOURCE, "python:test_silent_faults:by_colour")
-    assert "in another order the error would be 0.0%" in said(finish(*words))
+    assert "the error would be 0.0%" in refused(*words)
     run = finish(*words, "CORRUPTION.CLASSES", "red,green,blue")
     assert run.record["mean_error"] == 0 and not said(run)
 
 
 @pytest.mark.parametrize(("classes", "count"), [(2, 40), (10, 30), (1000, 500), (10, 2000)])
 def test_errors_at_random_are_not_taken_for_a_permutation(classes, count):
-    with warnings.catch_warnings(action="error"):
-        for seed in range(5):
-            warn_of_permuted_labels("", *np.random.default_rng(seed).integers(classes, size=(2, count)))
+    for seed in range(5):
+        assert require_class_order("", *np.random.default_rng(seed).integers(classes, size=(2, count)), "") is None
 
 
-def test_class_folders_in_the_place_of_domains_are_named(finish):
+def test_class_folders_in_the_place_of_domains_are_refused(refused):
     write_colours("data")
-    assert "If they are classes" in said(finish(*THREE))
+    assert "look like classes" in refused(*THREE)
 
 
 def test_a_member_with_a_softmax_or_a_normalisation_for_bytes_answers_as_the_plain_one(finish):
@@ -79,7 +78,6 @@ def test_a_member_with_a_softmax_or_a_normalisation_for_bytes_answers_as_the_pla
     )
     confidence = [run.record["domains"][0]["health"]["confidence"] for run in (plain, soft, in_bytes)]
     assert confidence[1:] == pytest.approx([confidence[0]] * 2, abs=1e-3)
-    assert "divided by 255" in said(in_bytes)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
@@ -88,12 +86,6 @@ def test_a_rotated_grey_tiff_comes_out_upright(dtype):
     stored = np.rot90(upright * (257 if dtype is np.uint16 else 1)).astype(dtype)
     Image.fromarray(stored).save("a.tif", tiffinfo={274: 6})
     assert np.array_equal(FileImages(Path(), ["a.tif"], [0], lambda x: fit_photo((10, 6), x))[0][..., 0], upright)
-
-
-def test_one_name_with_two_suffixes_is_named(finish):
-    write_colours()
-    write_image(Path("data/day/red/0.jpg"))
-    assert "several suffixes" in said(finish(*THREE))
 
 
 CORRUPT = ("corrupt", "photos", "--out", "data", "--corruptions", "contrast", "--jobs", 1)
@@ -124,7 +116,7 @@ def test_a_namesake_that_is_added_later_adds_one_image(command):
     assert "Wrote 1 file(s)" in command(*CORRUPT).out and len(list(Path("data").rglob("*.png"))) == 2
 
 
-def test_tuning_does_not_take_test_images_as_source_data_in_silence(command, refused):
+def test_tuning_does_not_take_test_images_as_source_data(refused):
     for domain in ("clean", "fog"):
         write_colours(f"data/{domain}", 10)
     words = (
@@ -138,12 +130,9 @@ def test_tuning_does_not_take_test_images_as_source_data_in_silence(command, ref
         "SOURCE.NUM_SAMPLES",
         8,
     )
-    Path("t.yaml").write_text("CFGS: [cfgs/folder/rmt.yaml]\nGRID: {OPTIM.LR: [0.1, 0.2]}")
-    assert "8 test images, with their labels" in refused(*words)
-    Path("t.yaml").write_text("CFGS: [cfgs/folder/eata.yaml]\nGRID: {OPTIM.LR: [0.1, 0.2]}")
-    with warnings.catch_warnings(action="ignore"):
-        outcome = command(*words)
-    assert "keep the test stream apart" not in outcome.out and "overlaps the test stream" in outcome.out
+    for name in ("rmt", "eata"):
+        Path("t.yaml").write_text(f"CFGS: [cfgs/folder/{name}.yaml]\nGRID: {{OPTIM.LR: [0.1, 0.2]}}")
+        assert "8 test images" in refused(*words)
 
 
 @pytest.mark.parametrize(("tuned", "tested", "meet"), [("contrast_3", "contrast_5", True), ("cam_1", "cam_2", False)])

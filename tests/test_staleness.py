@@ -58,13 +58,14 @@ def test_edited_code_is_refused_never_pooled_and_forced(
     old = finish(*demo("tent", *words))
     assert "already finished" in command(*demo("tent", *words)).out
     Path("my_parts.py").write_text("SCALE = -1")
+    sys.modules.pop("my_parts", None)  # as in a new process
     assert f"Changed since: {changed}." in refused(*demo("tent", *words))
     finish(*demo("tent", *words, "RNG_SEED", 2))
     assert list(map(len, rows(command("report", "logs")))) == layout
     assert command(*demo("tent", *words), "--force").status == 0
     assert json.loads(Path(f"{old.folder}.replaced1/results.json").read_text()) == old.record
     report = command("report", "logs")
-    assert list(map(len, rows(report))) == [1] and "replaced by a forced run" in report.out
+    assert list(map(len, rows(report))) == [1] and "replaced by a later run" in report.out
 
 
 def test_the_hash_follows_relative_imports_and_ignores_line_ends_and_other_files(monkeypatch, tmp_path):
@@ -90,8 +91,7 @@ def test_a_sweep_checks_its_finished_runs(demo, demo_cache, finish, command):
     state = torch.load("own/demo/deep.pt")
     torch.save(state | {"0.weight": -state["0.weight"]}, "own/demo/deep.pt")
     outcome = command(*sweep)
-    assert outcome.status == 2 and "Changed since: weights" in outcome.err and "Error in %" not in outcome.out
-    assert command(*sweep, "--force").status == 0
+    assert outcome.status == 0 and "Changed since: weights" in outcome.out
     assert json.loads((run.folder / "results.json").read_text())["mean_error"] > run.record["mean_error"]
 
 
@@ -109,7 +109,11 @@ def bitmaps():
     ("words", "path", "changed"),
     [
         ((), "data/day/2/11.bmp", "images"),
-        (("MODEL.ADAPTATION", "eata", "SOURCE.NUM_SAMPLES", 4), "clean/2/11.bmp", "source images"),
+        (
+            ("MODEL.ADAPTATION", "eata", "SOURCE.NUM_SAMPLES", 4, "CORRUPTION.NUM_EX", 3),
+            "clean/2/11.bmp",
+            "source images",
+        ),
         (("TEST.CLEAN_AFTER", True), "clean/2/11.bmp", "clean images"),
     ],
 )

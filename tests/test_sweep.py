@@ -26,7 +26,7 @@ def finished():
 
 
 def test_a_dry_run_lists_distinct_runs_and_writes_nothing(sweep, command):
-    words = sweep("RNG_SEED: [1, 2]\n  COTTA.AP: [0.1, 0.2]\n  MODEL.MEMBERS: [[demo:deep], [demo:deep, demo:wide]]")
+    words = sweep("RNG_SEED: [1, 2]\n  MODEL.MEMBERS: [[demo:deep], [demo:deep, demo:wide]]")
     assert command(*words, "--dry-run").out.count("\nnew ") == 2 * 2 * 2
     assert command(*words, "--dry-run", "RNG_SEED", 7).out.count("_seed7_") == 2 * 2
     assert not Path("logs").exists()

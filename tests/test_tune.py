@@ -90,7 +90,7 @@ def test_a_trial_that_diverges_loses(on_demo, command):
 
 def test_what_cannot_be_tuned_is_refused_before_any_run(on_demo, refused):
     assert "no hyperparameter" in refused(*on_demo("CORRUPTION.SEVERITY: [3, 5]"))
-    assert "nothing to choose" in refused(*on_demo("COTTA.AP: [0.1, 0.2]"))
+    assert "nothing to choose" in refused(*on_demo("RNG_SEED: [1, 2]"))
     Path("tuned").mkdir()
     Path("tuned/tent.yaml").write_text("mine")
     assert "did not write it" in refused(*on_demo("OPTIM.LR: [1e-3, 1e-2]")) and not trials()

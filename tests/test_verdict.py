@@ -7,6 +7,7 @@ import torch
 from tta_plugins import UserError, adapt
 from tta_plugins.core.monitor import sampled
 from tta_plugins.data.digits import as_images
+from tta_plugins.library.labelled import paired_errors
 from tta_plugins.models.demo import demo_member
 from tta_plugins.records import health
 
@@ -84,7 +85,11 @@ def test_labelled_images_are_scored_alike_in_any_order_and_teach_nothing(model):
     assert found["verdict"] == "helps" and before.equal(method.predict(batch[:50]))
     threes = 400 + (labels[400:] == 3).nonzero()[:, 0]
     assert method.compare(batch[threes], labels[threes])["error"] < 25  # on their own statistics, most would be wrong
-    for wrong, message in ((labels[:5], "as many class numbers"), (labels[:6] + 10, "from 0 to 9"), ("abc", "numbers")):
+    for wrong, message in (
+        (labels[:5], "class numbers of shape"),
+        (labels[:6] + 10, "from 0 to 9"),
+        ("abc", "numbers"),
+    ):
         with pytest.raises(UserError, match=message):
             method.compare(batch[:6], wrong)
 
@@ -93,6 +98,6 @@ def test_the_interval_covers_the_true_difference():
     generator, covered = np.random.default_rng(0), 0
     for _ in range(1000):
         outcome = torch.tensor(generator.choice(4, 40, p=[0.7, 0.05, 0.15, 0.1]))  # who is wrong: none, one, both
-        low, high = _paired_errors(outcome % 2 == 1, outcome > 1)["interval"]
+        low, high = paired_errors(outcome % 2 == 1, outcome > 1)["interval"]
         covered += low <= -10 <= high
     assert 935 < covered < 985

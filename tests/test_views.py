@@ -6,7 +6,7 @@ import torch
 from helpers import images, members
 
 from tta_plugins import CLESPPlus, Optim, adapt
-from tta_plugins.methods import clesp_plus
+from tta_plugins.methods import clesp_plus, stream_tests
 
 VIEWS = {"MODEL.ADD_VIEWS": True}
 
@@ -21,7 +21,9 @@ def test_a_baseline_given_the_views_learns_as_it_does_without(demo, finish):
 def test_views_and_weights_are_those_of_clesp_plus(monkeypatch):
     """Without BatchNorm, centring and the source candidate, nothing else tells the two apart."""
     monkeypatch.setattr(clesp_plus, "CENTRING", 0)
-    monkeypatch.setattr("tta_plugins.methods.views.HEAD_START", -1000)
+    monkeypatch.setattr(clesp_plus, "CANDIDATES", ("tapered", "despeckled", "restored"))
+    monkeypatch.setattr(clesp_plus, "FAR", 10)
+    monkeypatch.setattr(stream_tests, "SOURCE", "tapered")
     networks = members(2, norm=lambda width: torch.nn.GroupNorm(2, width))
     control, ours = adapt(networks, "source", **VIEWS), CLESPPlus(networks, Optim(lr=0), watch_skew=False)
     for seed in range(3):
@@ -32,7 +34,7 @@ def test_roid_corrects_its_prior_once_after_the_views_are_weighed():
     plain = adapt(members(1), "roid", prior_correction=False, **VIEWS)(images())
     prior = plain.softmax(1).mean(0)
     smoothing = 1 / 10 / prior.max()
-    expected = plain * (prior + smoothing) / (1 + 10 * smoothing)
+    expected = 10 * plain * (prior + smoothing) / (1 + 10 * smoothing)
     torch.testing.assert_close(adapt(members(1), "roid", **VIEWS)(images()), expected)
 
 
@@ -40,10 +42,8 @@ def test_a_reset_forgets_the_weighing_and_a_state_from_before_it_had_a_memory_lo
     method = adapt(members(2), "tent", **VIEWS)
     first = method(images(8))
     method(images(8, seed=1))
-    clesp_plus.load_state_dict(
-        {name: value for name, value in clesp_plus.state_dict().items() if ".memory." not in name}
-    )
-    clesp_plus.reset()
+    method.load_state_dict({name: value for name, value in method.state_dict().items() if ".memory." not in name})
+    method.reset()
     assert torch.equal(method(images(8)), first)
 
 
@@ -51,4 +51,4 @@ def test_a_run_with_the_earlier_views_is_marked_and_never_pooled(demo, finish, c
     old, new = (finish(*demo("norm", "MODEL.ADD_VIEWS", True, "RNG_SEED", seed)) for seed in (1, 2))
     (old.folder / "results.json").write_text(json.dumps(old.record | {"revision": 1}))
     out = command("report", "logs").out
-    assert new.record["revision"] == 2 and "norm (revision 1)" in out and out.count("added views") >= 2
+    assert new.record["revision"] == 3 and "norm (revision 1)" in out and out.count("added views") >= 2

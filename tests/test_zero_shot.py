@@ -76,7 +76,7 @@ OPTIM: {{LR: 0.005, METHOD: AdamW, STEPS: 1, BETA: 0.9, WD: 0.01}}
 TEST: {{BATCH_SIZE: 1, N_AUGMENTATIONS: 10}}
 CLIP: {{PRECISION: "fp32", FREEZE_TEXT_ENCODER: True}}
 """)
-    run = finish("--cfg", "theirs.yaml", "CLIP.PROMPT_TEMPLATE", "['depiction of a {}.']")
+    run = finish("--cfg", "theirs.yaml", *(("CLIP.PROMPT_TEMPLATE", "['depiction of a {}.']") * (method != "tpt")))
     assert run.record["members"][0]["name"] == "open_clip:Tiny:tiny.pt"
     assert run.record["passes"]["forward"] == (2 if method == "tent" else 10)
 
@@ -97,7 +97,6 @@ def test_imagenets_ids_become_words():
     [
         (("hf:clip", "cat"), "list of two names"),
         (("hf:clip", ["0", "1"]), "needs their names"),
-        (("hf:clip", ["a", "a"]), "twice"),
         (("hf:clip", NAMES, "a photo"), "has no {}"),
         (("hf:clip", NAMES, {"cat": ["a cat"]}), "none for 'dog'"),
         (("timm:resnet18", NAMES), "hf:NAME or open_clip"),

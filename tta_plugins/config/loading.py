@@ -196,7 +196,7 @@ def _is_another_row(origin: str, layer: Layer, before: Layer, named_in: str) -> 
 def _require_read(layers: Sequence[tuple[str, Layer]], own: Layer, methods: Sequence[type[Method]]) -> None:
     """Of the methods' keys that the user set for this method, in its file or after it."""
     read = {*own, *keys.CORE, *(key for method in methods for key in keys.method_keys(method)), *REMOVED_KEYS}
-    read |= {*keys.WITHOUT_EFFECT, *keys.ONLY_AT_DEFAULT}
+    read |= {*keys.WITHOUT_EFFECT, *keys.ONLY_AT_DEFAULT, "TEST.N_AUGMENTATIONS"}  # the peers set these for any method
     has_optimizer = any("optim" in argument_defaults(method) for method in methods)
     first = max((number for number, (_, layer) in enumerate(layers) if "MODEL.ADAPTATION" in layer), default=0)
     for origin, layer in layers[first:]:
@@ -284,6 +284,7 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
     chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
     defaults = {key: value.default for key, value in known.items()}
     values = _settle(chosen, defaults | keys.optim_keys(method) | dict(method.declared.defaults))
+    values["OPTIM.METHOD"] = getattr(method, "only_optimizer", values["OPTIM.METHOD"])
     values["OPTIM.VIT_LR"] = chosen.get("OPTIM.VIT_LR", keys.published_vit_lr(method, values))
     own |= _own_keys(method, values)
     if values["PEER"] == "none":  # a peer's file may hold keys for its other methods
@@ -291,6 +292,8 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
     idle = {"OFFLINE.": values["SETTING"] != "offline", "TUNED.": not values["TUNED.TRIALS"]}
     in_use = {key: values[key] for key in own if not idle.get(key.partition(".")[0] + ".")}
     notes = [f"{key} has no effect on this run." for key in chosen if key not in (*in_use, "CLESP_PLUS.FLIP")]
+    if chosen.get("OPTIM.METHOD", used := values["OPTIM.METHOD"]) != used:
+        notes.append(f"{name} is defined over {used}, and runs with that.")
     if tuned := tuning.of_keys(in_use):
         notes.append(tuning.describe(tuned))
     if "SETTING" not in chosen and "PEER" not in chosen:

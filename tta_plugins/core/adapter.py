@@ -1,11 +1,7 @@
 """The one wrapper around every method. It checks each batch, holds the lock, and decides when to learn and reset."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import wraps
-from threading import RLock
-from typing import Any, NamedTuple, TypeVar, cast
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,20 +9,8 @@ from torch import Tensor
 from tta_plugins.core import checks
 from tta_plugins.core.augment import in_one_size
 from tta_plugins.core.ensemble import EnsembleMethod, Unadapted, depends_on_batch, stacked
-from tta_plugins.core.state import KeptImages, Stateful
+from tta_plugins.core.state import KeptImages, Stateful, one_at_a_time
 from tta_plugins.models.member import logits_of
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-_LOCKS: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # outside the adapters, which can then be pickled
-
-
-def one_at_a_time(method: Function) -> Function:
-    @wraps(method)
-    def locked(self: object, *args: Any, **kwargs: Any) -> Any:
-        with _LOCKS.setdefault(self, RLock()), torch.inference_mode(False):
-            return method(self, *args, **kwargs)
-
-    return cast(Function, locked)
 
 
 class Schedule(NamedTuple):

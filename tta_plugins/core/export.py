@@ -81,10 +81,11 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
 def joined(networks: Sequence[nn.Module], example: Tensor, probabilities: Sequence[bool], combine: str) -> nn.Module:
     """One module that scores as a call does. `probabilities` says which of the networks return those."""
     graph, root = fx.Graph(), nn.ModuleDict({"members": nn.ModuleList(networks)})
-    images: Any = fx.Proxy(graph.placeholder("images"))
+    proxy: Any = partial(fx.Proxy, tracer=fx.proxy.GraphAppendingTracer(graph))
+    images = proxy(graph.placeholder("images"))
     outputs = []
     for number, network in enumerate(networks):
-        output: Any = fx.Proxy(graph.call_module(f"members.{number}", (images.node,)))
+        output = proxy(graph.call_module(f"members.{number}", (images.node,)))
         if not isinstance(given := network(example), Tensor):
             output = output.logits if hasattr(given, "logits") else output["out" if isinstance(given, dict) else 0]
         output = output.clamp_min(1e-12).log() if probabilities[number] else output

@@ -75,7 +75,7 @@ class CropMethod(FeatureMethod):
 
     views = option("TEST.N_AUGMENTATIONS", 64, low=1)
     selection = option("TPT.SELECTION_P", 0.1, above=0, high=1)
-    depends_on_batch = False
+    depends_on_batch = predicts_first = False  # each call draws views of its own
 
     @torch.no_grad()
     def embed_views(self, image: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from tta_plugins.core import checks
 from tta_plugins.core.export import with_statistics
 from tta_plugins.core.norm import norm_parameters, use_batch_statistics, use_statistics
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
-from tta_plugins.core.state import Constructed, Stateful, snapshot
+from tta_plugins.core.state import Constructed, Stateful, one_at_a_time, snapshot
 from tta_plugins.declarations import Declaration, Option, options_of
 from tta_plugins.errors import unknown
 from tta_plugins.models.member import as_outputs, logits_of
@@ -77,10 +77,11 @@ class Method(Stateful, metaclass=Constructed):
         checks.claim(self)
         self._start = snapshot(self.eval())
 
+    @one_at_a_time
     def forward(self, images: Tensor) -> Tensor:
         """In someone's own loop. Runs and `adapt` go through an `Adapter` instead."""
         checks.require_fit(self, images)
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.enable_grad():
             logits = checks.finite(self.adapt(images.clone() if images.is_inference() else images).detach())
         return as_outputs(self._combined(logits), images)
 

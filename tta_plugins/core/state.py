@@ -1,9 +1,12 @@
 """All that changes while a method runs is in its `state_dict`. Resets and resuming rest on that."""
 
 from abc import ABCMeta
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
-from typing import Any, Self
+from functools import wraps
+from threading import RLock
+from typing import Any, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +17,18 @@ from torch.utils._pytree import tree_map_only
 from tta_plugins.declarations import Option, argument_defaults, options_of
 from tta_plugins.migrate.states import upgrade_state
 from tta_plugins.utils.files import tensors_hash
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_LOCKS: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # outside the modules, which can then be pickled
+
+
+def one_at_a_time(method: Function) -> Function:
+    @wraps(method)
+    def locked(self: object, *args: Any, **kwargs: Any) -> Any:
+        with _LOCKS.setdefault(self, RLock()), torch.inference_mode(False):
+            return method(self, *args, **kwargs)
+
+    return cast(Function, locked)
 
 
 def image_keys(images: Iterable[Tensor]) -> list[str]:

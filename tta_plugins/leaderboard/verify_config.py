@@ -9,7 +9,7 @@ from tta_plugins.config.files import require_within_limits
 from tta_plugins.declarations import built_in, titles
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.migrate.records import REMOVED_KEYS
-from tta_plugins.names import run_name
+from tta_plugins.names import is_eta, run_name
 from tta_plugins.records import tuning
 from tta_plugins.records.record import Record, present_revision
 
@@ -72,7 +72,8 @@ def _check_members(record: Record, keys: Keys) -> None:
 def _check_source_data(record: Record, keys: Keys) -> None:
     """A method that takes source images has their number among its hyperparameters."""
     used = "SOURCE.NUM_SAMPLES" in record["hyperparameters"]
-    require_equal("used_source_data", record["used_source_data"], used)
+    always = record["method"] in ("rmt", "santa", "foa") or (record["method"] == "eata" and not is_eta(keys))
+    require_equal("used_source_data", record["used_source_data"], used or always)
     if "inputs" in record:
         require_equal("used_source_data", used, bool(record["inputs"].get("source images")), "its inputs")
     if record.get("used_source_labels") and not used:

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from tta_plugins import CLESPPlus
 from tta_plugins.core import losses
-from tta_plugins.core.adapter import Adapter, Schedule, one_at_a_time
+from tta_plugins.core.adapter import Adapter, Schedule
 from tta_plugins.core.augment import in_one_size
 from tta_plugins.core.ensemble import EnsembleMethod, Unadapted
 from tta_plugins.core.export import in_chunks, joined
-from tta_plugins.core.monitor import Monitor
+from tta_plugins.core.monitor import WANTED_SAMPLES, Monitor
 from tta_plugins.core.sample import Sample
-from tta_plugins.core.state import image_keys, snapshot
+from tta_plugins.core.state import image_keys, one_at_a_time, snapshot
 from tta_plugins.errors import UserError
 from tta_plugins.library.inputs import SetUp, as_given, in_unit_range, look_at
 from tta_plugins.library.labelled import as_labels, paired_errors, paired_mious
@@ -151,7 +151,7 @@ class Adapted(Adapter):
         adapted = self._classes_in_service(images, in_one_size([others[-size:]], images.shape[2:]))
         if segments:
             return paired_mious(torch.stack([adapted, unadapted, labels]).view(3, len(images), -1), classes)
-        require_class_order("compare", unadapted.numpy(), labels.numpy(), "Number the labels as the models do.")
+        require_class_order("compare", adapted.numpy(), labels.numpy(), "Number the labels as the models do.")
         return paired_errors(adapted != labels, unadapted != labels)
 
     def _require_no_worse(self, members: list[Member], images: Tensor) -> None:
@@ -181,7 +181,10 @@ class Adapted(Adapter):
         self._look_at_models(images := self.sample.typical(self._sources[0].mean))  # they may have come with a state
         export: Any = self.method.export
         members = export(images, view=view) if isinstance(self.method, CLESPPlus) else export(images)
-        if not (is_source := _weights_hash(members) == self.models):
+        if (
+            not (is_source := _weights_hash(members) == self.models)
+            and len(images) * self.monitor.each >= WANTED_SAMPLES
+        ):
             self._require_no_worse(members, images)
         networks, mean, std = [member.network for member in members], members[0].mean, members[0].std
         gain = [vars(network).pop(filters.VIEW, None) for network in networks][0]

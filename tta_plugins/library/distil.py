@@ -113,7 +113,7 @@ def distil(
             sample.add(images, seen, math.inf)
             seen += len(images)
         if not seen:
-            raise UserError("There are no images to distil from.")
+            raise UserError("0 images are too few to distil from.")
         look_at([learner, unadapted, *teachers], usual := sample.typical(learner.mean))
         method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
         held_out: dict[str, Tensor] = {}

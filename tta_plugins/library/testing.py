@@ -92,9 +92,7 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
 
     images, method = _batch(3, sizes[0]), build()
     with torch.no_grad():
-        torch.manual_seed(3)  # `predict` may draw views
         before = method.predict(images)
-    torch.manual_seed(3)
     logits = method.adapt(images).detach()
     _require(torch.equal(images, _batch(3, sizes[0])), "leave the images as they are")
     _require(not (_are_probabilities(logits) or _are_probabilities(before)), "return logits, not probabilities")

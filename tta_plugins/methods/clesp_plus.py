@@ -17,7 +17,7 @@ from tta_plugins.core.ensemble import EnsembleMethod, stacked
 from tta_plugins.core.export import in_chunks, ordinary_copy, with_statistics
 from tta_plugins.core.norm import BatchNorm, batch_norms, norm_parameters
 from tta_plugins.core.optim import Optim, without_autocast
-from tta_plugins.core.state import KeptImages
+from tta_plugins.core.state import KeptImages, one_at_a_time
 from tta_plugins.declarations import MIRROR, option, register
 from tta_plugins.errors import UserError
 from tta_plugins.methods import stream_tests, views
@@ -192,6 +192,7 @@ class CLESPPlus(EnsembleMethod):
         with without_autocast(images):
             return logits, stream_tests.log_prior(logits.softmax(2).mean(0), self.memory) * self.use_prior
 
+    @one_at_a_time
     def predict(self, images: Tensor) -> Tensor:
         with self.memory.left_as_it_is():
             return torch.add(*self._answer(images))

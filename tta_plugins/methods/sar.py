@@ -23,14 +23,15 @@ class SAR(ModelMethod):
     entropy_margin = ENTROPY_MARGIN
     recovery = option("SAR.RESET_CONSTANT_EM", 0.2, low=0)
     freeze_top_layers = FREEZE_TOP_LAYERS
+    only_optimizer = "SGD"  # whatever a config names, as in Marsden and Döbler's code
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD"), **options: Any) -> None:
         super().__init__(model, **options)
         if optim.method != "SGD":
-            raise UserError(f"SAR is defined over SGD, not {optim.method}. Set OPTIM.METHOD SGD.")
+            raise UserError(f"SAR is defined over SGD, not {optim.method}.")
         use_batch_statistics(model)
         trained = below_top_layers(model) if self.freeze_top_layers else norm_parameters(model)
-        self.optimizer = replace(optim, nesterov=False)(trained)
+        self.optimizer = replace(optim.on(model), nesterov=False)(trained)
         self.mean_loss = RunningMean()
 
     @torch.no_grad()

@@ -49,7 +49,6 @@ class TDA(CropMethod):
     alpha = option("TDA.ALPHA", 2.0, low=0)
     beta = option("TDA.BETA", 5.0, low=0)
     negative_alpha = option("TDA.NEGATIVE_ALPHA", 0.117, low=0)
-    predicts_first = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         require_zero_shot(model)

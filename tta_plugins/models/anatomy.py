@@ -94,13 +94,17 @@ def ends_in_softmax(module: nn.Module) -> bool:
     return isinstance(list(module.modules())[-1], nn.Softmax)
 
 
-def ends_in_sigmoid(network: nn.Module, outputs: Tensor) -> bool:
-    """As it says of itself, or as outputs show that lie between 0 and 1 and come close to both."""
+def ends_in_sigmoid(network: nn.Module, inputs: Tensor, outputs: Tensor) -> bool:
+    """As it says of itself, or as the last step of its computation shows."""
     if getattr(getattr(network, "config", None), "problem_type", None) == "multi_label_classification":
         return True
-    bounded = 0 <= outputs.min() <= outputs.max() <= 1 and not are_probabilities(outputs)
-    reaches_both = outputs.min() < 0.01 and outputs.max() > 0.99
-    return bool(bounded and (isinstance(list(network.modules())[-1], nn.Sigmoid) or reaches_both))
+    if not 0 <= outputs.min() <= outputs.max() <= 1:
+        return False
+    with torch.inference_mode(False), torch.enable_grad():
+        step = main_output(network(inputs.clone().requires_grad_())).grad_fn
+    while step and re.match("View|Reshape|Squeeze|Clone|ToCopy|Clamp|Upsample", step.name()):
+        step = step.next_functions[0][0]
+    return bool(step) and "igmoid" in step.name()
 
 
 def class_names(network: nn.Module) -> list[str]:

@@ -72,8 +72,9 @@ def frozen_view(images: Tensor, gain: Tensor | None) -> Tensor:
     """The restored view with this gain or, with none, the despeckled view. It takes single images of any size."""
     if gain is None:
         return despeckled(images)
-    fitted = F.interpolate(gain.float()[None], (images.size(2), images.size(3)))[:, : images.size(1)]
-    return restored(dct(images), fitted).type_as(images)
+    # The zero lets torch.fx follow the gain when it traces a loaded export again.
+    fitted = F.interpolate(gain.float()[None] + images.new_zeros(()), (images.size(2), images.size(3)))
+    return restored(dct(images), fitted[:, : images.size(1)]).type_as(images)
 
 
 def as_viewed_by(network: nn.Module, images: Tensor) -> Tensor:

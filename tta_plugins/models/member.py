@@ -164,9 +164,9 @@ class Member(nn.Module):
     def returns_probabilities(self, images: Tensor) -> bool:
         """Noise is tried too, as one image may mislead. A network that ends in a sigmoid is refused."""
         noise = torch.rand(images[:2].shape, generator=torch.Generator().manual_seed(0)).to(images)
-        outputs = anatomy.main_output(self.network(self._prepared(torch.cat([images[:2], noise]))))
+        outputs = anatomy.main_output(self.network(inputs := self._prepared(torch.cat([images[:2], noise]))))
         self.gives_log_probabilities = anatomy.are_probabilities(outputs.exp())
-        if anatomy.ends_in_sigmoid(self.network, outputs):
+        if anatomy.ends_in_sigmoid(self.network, inputs, outputs):
             raise UserError(
                 f"{self.name} is multi-label, or ends in a sigmoid: it scores each class on its own, and methods take "
                 "the logits of one class per image. If each image has one class, give the model without the sigmoid."

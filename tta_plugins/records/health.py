@@ -50,8 +50,9 @@ def has_collapsed(predicted: np.ndarray, classes: int, are_pixels: bool = False)
 
     A background may really take most pixels, so there it must take nearly all.
     """
-    most = 0.98 if are_pixels else max(0.1, 1.5 / classes)
-    return len(predicted) >= LEAST_TO_JUDGE and class_concentration(predicted, classes) > most
+    if len(predicted) < LEAST_TO_JUDGE:
+        return False
+    return class_concentration(predicted, classes) > (0.98 if are_pixels else max(0.1, 1.5 / classes))
 
 
 def label_free_metrics(
@@ -127,7 +128,7 @@ def require_class_order(where: str, predicted: np.ndarray, labels: np.ndarray, a
     moved = [(label, answer) for label, answer in order.items() if label != answer]
     matched = sum(pairs[pair] for pair in order.items())
     # Any one image of a class can be put right by some renumbering, so the first of each counts for nothing.
-    if matched - len(moved) - right > max(0.15 * count, (count - right) / 2):
+    if len(moved) > 1 and matched - len(moved) - right > max(0.15 * count, (count - right) / 2):
         raise UserError(
             f"{where}: The classes seem to be in another order than the models were trained with. Label {moved[0][0]} "
             f"is mostly predicted as {moved[0][1]}, and in the order that fits best the error would be "

@@ -14,7 +14,7 @@ from tta_plugins.names import RULES, UNKNOWN, UNLABELLED
 from tta_plugins.records import confusion
 from tta_plugins.records.predictions import Columns, errors, member_diagnostics, scores_of, stored
 
-_CHUNK = 200  # samples scored at once, so that a batch of one is not dominated by its scoring
+_CHUNK = 50  # samples scored at once, so that a batch of one is not dominated by its scoring
 
 
 def _per_sample(logits: Tensor, labels: Tensor, combine: str) -> Columns:
@@ -54,7 +54,7 @@ class Scorer:
 
     def add(self, logits: Tensor, images: Tensor) -> None:
         self._waiting.append(logits.float().cpu())
-        if len(self._waiting) * logits.shape[1] >= _CHUNK:
+        if sum(each.shape[1] for each in self._waiting) >= _CHUNK:
             self._score()
 
     def _score(self) -> None:

@@ -140,7 +140,7 @@ def test_the_standard_order_is_tents():
 def test_every_key_is_documented():
     from tta_plugins.config import registry
 
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("**/*.md"))
     options = [option.key for name in built_in() for option in options_of(registry.method_class(name)).values()]
     assert [key for key in [*CORE, *options] if f"`{key}`" not in docs] == []
 

@@ -222,4 +222,6 @@ def test_a_state_dict_of_the_second_release_keeps_its_signs_and_its_export():
     method = adapt(members(2), "tent")
     method.load_state_dict(stored["state"])
     assert method.health() == pytest.approx(stored["health"] | {"source_confidence": None, "verdict": "unsure"})
-    torch.testing.assert_close(method.export()(images()), stored["exported"], atol=0.03, rtol=0)  # outliers are now left out
+    torch.testing.assert_close(
+        method.export()(images()), stored["exported"], atol=0.03, rtol=0
+    )  # outliers are now left out

@@ -13,15 +13,17 @@ OUTLIER = 10  # median absolute deviations
 
 
 def descriptors(images: Tensor) -> Tensor:
-    """Each image's brightness, and the log of its variance and of that of its finest detail."""
-    grey = images.float().mean(1, keepdim=True)
-    variances = [(each.var((1, 2, 3), correction=0) + 1e-8).log() for each in (grey, grey - smoothed(grey))]
-    return torch.stack([grey.mean((1, 2, 3)), *variances], dim=1)
+    """Each image's brightness and log variance, and three log ratios of its detail that depend little on its content."""
+    grey, detail = images.float().mean(1, keepdim=True), images.float() - smoothed(images.float())
+    in_grey = detail.mean(1, keepdim=True)
+    parts = (grey, in_grey, in_grey - smoothed(in_grey), detail - in_grey)
+    whole, fine, finest, colour = ((each.var((1, 2, 3), correction=0) + 1e-8).log() for each in parts)
+    return torch.stack([grey.mean((1, 2, 3)), whole, fine - whole, finest - fine, colour - fine], dim=1)
 
 
 def are_typical(images: Tensor, of: Tensor) -> Tensor:
     """False for those that are far from most of the others in brightness or contrast, as blank frames are."""
-    own, usual = descriptors(images), descriptors(of)
+    own, usual = descriptors(images)[:, :2], descriptors(of)[:, :2]
     deviation = (usual - usual.median(0).values).abs().median(0).values
     return ((own - usual.median(0).values).abs() <= OUTLIER * deviation + 0.05).all(1)
 

@@ -17,7 +17,7 @@ from tta_plugins.report.comparison import Comparison, Row, labelled
 from tta_plugins.report.formats import Grid
 
 DEFAULT_COLUMNS = ("corruptions", "mean")
-_SHORT = {
+SHORT_NAMES = {
     "gaussian_noise": "Gauss.", "shot_noise": "Shot", "impulse_noise": "Imp.", "defocus_blur": "Defoc.",
     "glass_blur": "Glass", "motion_blur": "Motion", "zoom_blur": "Zoom", "brightness": "Bright.", "contrast": "Contr.",
     "elastic_transform": "Elastic", "pixelate": "Pixel.", "jpeg_compression": "JPEG", "speckle_noise": "Speckle",
@@ -110,7 +110,7 @@ def columns_of(comparison: Comparison, name: str, in_print: bool = False) -> lis
             return [_figures(heading, comparison.by_row(_COSTS[name][1]), 0)]
         return [Column(heading, list(map(_OF_ROWS[name][1], rows)))]
     table, names = comparison.by_row(across="corruption"), comparison.corruptions
-    headings = [_SHORT.get(each, domain_name(each)) for each in names] if in_print else _first_words(names)
+    headings = [SHORT_NAMES.get(each, domain_name(each)) for each in names] if in_print else _first_words(names)
     shown = [pair for pair in zip(headings, names, strict=True) if name in (pair[1], "corruptions")]
     return [_figures(heading, table[each], 1, sign, each) for heading, each in shown]
 

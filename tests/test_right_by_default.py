@@ -2,6 +2,7 @@
 
 import csv
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,10 @@ from tta_plugins.config.loading import load_config
 from tta_plugins.core.norm import below_top_layers
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.digits import digits
-from tta_plugins.data.images import ArrayImages, FileImages, list_unlabelled
+from tta_plugins.data.images import IMAGENET_CROP, ArrayImages, FileImages, fit_photo, list_unlabelled
 from tta_plugins.models.demo import demo_member
 from tta_plugins.models.member import Member
-from tta_plugins.models.zero_shot import names_of, readable
+from tta_plugins.models.zero_shot import names_of, prompts_of, readable
 from tta_plugins.records.health import require_class_order
 from tta_plugins.run import loop
 from tta_plugins.run.scoring import Scorer, summarise
@@ -296,16 +297,43 @@ def test_predict_takes_the_number_of_classes_from_the_checkpoint(command, suffix
     assert int(next(csv.DictReader(Path("a.csv").read_text().splitlines()))["prediction"]) < 3
 
 
-def test_an_open_clip_file_gets_the_config_beside_it():
+def save_open_clip(name, text=None, **more):
     import open_clip
 
-    vision = dict(image_size=16, layers=1, width=16, head_width=8, patch_size=8)
-    config = dict(embed_dim=8, vision_cfg=vision, text_cfg=dict(context_length=16, width=8, heads=2, layers=1))
-    Path("tiny-beside.json").write_text(json.dumps(config))
-    open_clip.add_model_config(Path("tiny-beside.json").resolve())
-    torch.save({"state_dict": open_clip.create_model("tiny-beside").state_dict(), "lr": np.float64(0.1)}, "epoch.pt")
+    vision = dict(image_size=16, layers=1, width=16, head_width=8, patch_size=8) | more.pop("vision", {})
+    text = dict(context_length=16, width=8, heads=2, layers=1) | (text or {})
+    Path(f"{name}.json").write_text(json.dumps(dict(embed_dim=8, vision_cfg=vision, text_cfg=text, **more)))
+    open_clip.add_model_config(Path(f"{name}.json").resolve())
+    torch.save({"state_dict": open_clip.create_model(name).state_dict(), "lr": np.float64(0.1)}, "epoch.pt")
+    return f"open_clip:{name}:epoch.pt"
+
+
+def test_an_open_clip_file_gets_the_config_beside_it():
     Path("open_clip_config.json").write_text(json.dumps({"preprocess_cfg": {"mean": [0, 0, 0], "std": [1, 1, 1]}}))
-    assert zero_shot("open_clip:tiny-beside:epoch.pt", NAMES).mean.flatten().tolist() == [0, 0, 0]
+    assert zero_shot(save_open_clip("tiny-beside"), NAMES).mean.flatten().tolist() == [0, 0, 0]
+
+
+def test_open_clip_models_run_with_a_tokenizer_of_transformers_and_as_coca():
+    save_tiny_clip("clip")
+    assert zero_shot(save_open_clip("tiny-hf", {"hf_tokenizer_name": "clip"}), NAMES)(images(2)).shape == (2, 3)
+    captions = dict(context_length=16, width=8, heads=2, layers=1)
+    towers = dict(text={"output_tokens": True, "embed_cls": True}, vision={"output_tokens": True}, custom_text=True)
+    assert zero_shot(save_open_clip("tiny-coca", multimodal_cfg=captions, **towers), NAMES)(images(2)).shape == (2, 3)
+
+
+def test_crops_are_of_the_image_that_source_gets():
+    picture = Image.new("RGB", (30, 20))
+    picture.getexif()[0x0112] = 6  # to be turned
+    picture.save("a.jpg", exif=picture.getexif())
+    published, own = (
+        FileImages(Path(), ["a.jpg"], [0], partial(fit, (8, 8))) for fit in (IMAGENET_CROP.apply, fit_photo)
+    )
+    assert (published.uncropped(0)[0].shape, own.uncropped(0)[0].shape) == ((20, 30, 3), (30, 20, 3))
+
+
+def test_marsdens_prompt_ensemble_on_cifar_is_refused():
+    with pytest.raises(UserError, match="18 templates"):
+        prompts_of({"PEER": "marsden", "CORRUPTION.DATASET": "cifar10c", "CLIP.PROMPT_MODE": "ensemble"})
 
 
 class Scores(nn.Sequential):

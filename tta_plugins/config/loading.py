@@ -1,10 +1,10 @@
-"""From a file and overrides to a checked, frozen yacs config."""
+"""From a file and overrides to a checked, frozen yacs config, and from that to a method."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,18 @@ from tta_plugins import names
 from tta_plugins.config import keys, registry
 from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, nest, read_layers
 from tta_plugins.config.keys import class_names, coerce
+from tta_plugins.core.adapter import Schedule
 from tta_plugins.core.checks import require_segments
-from tta_plugins.core.ensemble import EnsembleMethod, require_members
+from tta_plugins.core.ensemble import EnsembleMethod, PerMember, Unadapted, as_ensemble, require_members
 from tta_plugins.core.method import Method
+from tta_plugins.core.optim import Optim
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.registry import dataset_class, dataset_name
 from tta_plugins.declarations import MIRROR, Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, unknown
+from tta_plugins.methods.views import PerMemberWithViews
 from tta_plugins.migrate.records import REMOVED_KEYS
+from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import ONE
 from tta_plugins.names import plain_name, revision_of_run, run_name
 from tta_plugins.records import tuning
@@ -309,3 +313,26 @@ def load_config(path: str | Path, *overrides: Layer, beside: Sequence[type[Metho
     config = resolve([*read_layers(find_config(path)), *((OVERRIDE, layer) for layer in overrides)], beside)
     _check_inputs(config)
     return config
+
+
+def build(
+    config: Config, members: Sequence[Member], given: dict[str, Any]
+) -> tuple[EnsembleMethod, Unadapted, Schedule]:
+    """What an `Adapter` is made of. `given` holds constructor arguments that no key sets, or that replace a key's."""
+    values, unadapted = config.values, Unadapted(members)
+    optim = Optim(**{field: values[key] for key, field in keys.OPTIM_FIELDS.items()}, vit_lr=values["OPTIM.VIT_LR"])
+    offered = {"optim": optim, "chunk_size": values["SPEED.CHUNK_SIZE"]} | given
+    wrap = partial(PerMemberWithViews, flip=values["CLESP_PLUS.FLIP"]) if values["MODEL.ADD_VIEWS"] else PerMember
+    method = as_ensemble(config.method, members, config.method_arguments(), offered, wrap).to(members[0].mean.device)
+    method.combine = values["MODEL.COMBINE"]
+    if isinstance(own := getattr(method, "unadapted", None), Unadapted):  # one copy serves the method and `health`
+        unadapted = own
+    takes_its_own_steps = "OPTIM.STEPS" in keys.method_keys(config.method)
+    schedule = Schedule(
+        steps=1 if takes_its_own_steps else values["OPTIM.STEPS"],
+        reset_each_batch=values["MODEL.EPISODIC"],
+        reset_after=values["MODEL.RESET_AFTER_NUM_UPDATES"],
+        window=values["TEST.WINDOW_LENGTH"],
+        mixed_precision=values["MIXED_PRECISION"],
+    )
+    return method, unadapted, schedule

@@ -13,7 +13,7 @@ OUTLIER = 10  # median absolute deviations
 
 
 def descriptors(images: Tensor) -> Tensor:
-    """Each image's brightness and log variance, and three log ratios of its detail that depend little on its content."""
+    """Each image's brightness and log variance, and three log ratios of its detail, which its content moves little."""
     grey, detail = images.float().mean(1, keepdim=True), images.float() - smoothed(images.float())
     in_grey = detail.mean(1, keepdim=True)
     parts = (grey, in_grey, in_grey - smoothed(in_grey), detail - in_grey)

@@ -13,8 +13,8 @@ from tta_plugins.leaderboard.verify_config import Keys, check_config, read_keys,
 from tta_plugins.leaderboard.verify_stream import by_domain, check_stream, labels_of, local_dataset
 from tta_plugins.migrate.records import starts_unadapted
 from tta_plugins.names import RULES
-from tta_plugins.records import confusion, health, predictions
-from tta_plugins.records.predictions import SCORES, Columns, scores_of
+from tta_plugins.records import health, predictions
+from tta_plugins.records.predictions import SCORES, Columns, confusion_scores, scores_of
 from tta_plugins.records.record import Record
 from tta_plugins.records.stopping import LABELLED_RULES, Rule, decide, evidence
 
@@ -101,7 +101,7 @@ def _check_matrices(record: Record, columns: Columns) -> list[str]:
     if matrices.shape != shape or matrices.min() < 0 or np.ptp(matrices.sum(3), axis=1).any():
         raise UserError("the confusion matrices are not those of these domains and members, on the same pixels")
     for number, domain in enumerate(record["domains"]):
-        derived = confusion.scores(matrices[number], record["combine"]) | {
+        derived = confusion_scores(matrices[number], record["combine"]) | {
             "samples": (columns["domain"] == number).sum()
         }
         for name, value in derived.items():

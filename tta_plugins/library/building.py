@@ -9,9 +9,8 @@ import torch
 from torch import nn
 
 from tta_plugins.config import registry
-from tta_plugins.config.building import build
 from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, read_layers
-from tta_plugins.config.loading import Config, resolve
+from tta_plugins.config.loading import Config, build, resolve
 from tta_plugins.core.method import Method
 from tta_plugins.declarations import Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, choose, unknown

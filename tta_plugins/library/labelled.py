@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tta_plugins.errors import UserError
 from tta_plugins.names import IGNORED
-from tta_plugins.records.confusion import confusion_matrix, miou
+from tta_plugins.records.predictions import confusion_matrix, miou
 
 
 def as_labels(labels: Any, shape: tuple[int, ...], classes: int) -> Tensor:

@@ -24,7 +24,7 @@ def _weights_and_statistics(network: nn.Module) -> list[Tensor]:
     return [*network.parameters(), *(moment for layer in batch_norms(network) for moment in stored(layer))]
 
 
-@register("clesp_distil", "CLESP+ distilled")
+@register("clesp_distil", "CLESP+ distilled", revision=2)
 class CLESPDistil(EnsembleMethod):
     """`members` are the students, and moving averages of them predict. The `teachers` are by default their copies."""
 

@@ -56,6 +56,7 @@ class SPA(FeatureMethod):
         start = torch.full((PATCHES, PATCHES), math.sqrt(self.noise_share), device=self.model.mean.device)
         self.noise_roots = nn.Parameter(start)
         self.adversary = Optim("SGD", 1.0, nesterov=False)([self.noise_roots])
+        self.adversary.param_groups[0]["lr"] *= -1  # it puts the noise where it hurts most
 
     def _normalisation(self) -> tuple[Tensor | float, Tensor | float]:
         """A network that normalises inside itself does not tell how, so it gets that of the authors' ViT."""
@@ -81,8 +82,6 @@ class SPA(FeatureMethod):
         self.optimizer.backward(masked)
         noisy = self._loss(self._with_noise(normalised), target)
         self.adversary.backward(noisy)  # which adds to the model's gradients too
-        for weight in self.adversary.trained:
-            weight.grad = -weight.grad  # type: ignore[operator]  # it puts the noise where it hurts most
         for optimizer in (self.optimizer, self.adversary):
             optimizer.apply_gradients(masked + noisy)
         with torch.no_grad():

@@ -1,5 +1,6 @@
 """Opening what `torch.save(method)` wrote. Files of version 0.1 name modules and attributes that have since changed."""
 
+import math
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -88,10 +89,11 @@ def _replace_optimizers(method: Any) -> None:
     for name, old in list(method.named_children()):
         if "own_rates" in vars(old):
             rates = {weight: rate for weight, rate in zip(old.trained, old.own_rates, strict=True) if rate is not None}
-            optim = replace(old.settings, lr=abs(old.settings.lr))  # SPA now turns the gradient round instead
+            optim = replace(old.settings, lr=abs(old.settings.lr))
             delattr(method, name)
-            setattr(method, name, optim(old.trained, rates))
-            getattr(method, name).load_state_dict(optimizer_state(old.state_dict()))
+            setattr(method, name, new := optim(old.trained, rates))
+            new.load_state_dict(optimizer_state(old.state_dict()))
+            new.param_groups[0]["lr"] *= math.copysign(1, old.settings.lr)  # SPA's adversary climbs
 
 
 def _build_again(method: Any, kind: Any, optim: Any, **options: Any) -> None:
@@ -130,8 +132,9 @@ def _upgrade_method(method: Any) -> None:
     elif isinstance(method, PerMemberWithViews):
         for inner in method.methods:
             vars(inner)["prior_correction"] = True  # only ROID's correction could be saved
+        remembered = method.memory.values
         PerMemberWithViews.__init__(method, method.methods, flip=True)
-        method.combine = old["combine"]
+        method.combine, method.memory.values = old["combine"], remembered
     elif isinstance(method, CoTTA):
         method.distance = old["loss"]
     elif isinstance(method, RoTTA):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from tta_plugins.config.building import build
+from tta_plugins.config.loading import build
 from tta_plugins.core import checks
 from tta_plugins.core.adapter import Adapter
 from tta_plugins.core.features import CropMethod

@@ -26,12 +26,13 @@ from tta_plugins.records.record import CHECKPOINT
 from tta_plugins.utils.files import fingerprint, user_path
 
 _WITHOUT_EFFECT = ("SAVE_DIR", "LOGGER", "DESC_LATEX", "TEST.NUM_WORKERS", "SPEED.CHUNK_SIZE")
-FLIP = "CLESP_PLUS.FLIP"
 _SCHEDULE = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
 
 
 def _folder(config: Config, named: dict[str, Any]) -> Path:
     cfg = config.cfg
+    if cfg.MODEL.ADD_VIEWS and named.get("CLESP_PLUS.FLIP"):  # its earlier runs mirrored, and lack that key
+        named = {key: value for key, value in named.items() if key != "CLESP_PLUS.FLIP"}
     dataset, name = (
         re.sub(r"\W+", "-", text, flags=re.ASCII).strip("-")[:40]
         for text in (cfg.CORRUPTION.DATASET, run_name(config.values))
@@ -49,8 +50,6 @@ def run_folder(config: Config) -> Path:
         for key, value in values.items()
         if key not in _WITHOUT_EFFECT and (key in FIRST_KEYS or value != defaults[key])
     }
-    if values["MODEL.ADD_VIEWS"] and not named.pop(FLIP):  # the control has always mirrored, without that key
-        named[FLIP] = False
     named = with_removed_keys(named)
     for keys in earlier_naming_keys(named | config.removed, values, method_keys(config.method)):
         if holds_run_at(folder := _folder(config, keys), values["OPTIM.VIT_LR"]):

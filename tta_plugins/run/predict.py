@@ -6,8 +6,7 @@ from pathlib import Path
 
 import torch
 
-from tta_plugins.config.building import build
-from tta_plugins.config.loading import Config
+from tta_plugins.config.loading import Config, build
 from tta_plugins.data.images import FileImages
 from tta_plugins.library.adapted import Adapted
 from tta_plugins.library.inputs import set_up_of

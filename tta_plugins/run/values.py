@@ -65,6 +65,5 @@ class ValueLog:
     def state(self) -> dict[str, Any]:
         self.flush()
         if self._board:
-            self._board.close()  # it opens again by itself
-            self._board.purge_step = None
+            self._board.flush()
         return {"step": self.step, "size": self.path.stat().st_size, "totals": dict(self.totals)}

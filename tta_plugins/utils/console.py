@@ -36,9 +36,10 @@ class _LogFile(logging.FileHandler):
 
 
 def _is_wanted(line: logging.LogRecord) -> bool:
-    """Ours, and the user's own code's. Other libraries are left to themselves."""
+    """Ours, the user's own code's, and other libraries' warnings."""
     is_library = Path(line.pathname).is_relative_to(sys.base_prefix) or "-packages" in line.pathname
-    return line.name.partition(".")[0] in ("tta_plugins", "root", *imports.users_packages()) or not is_library
+    is_own = line.name.partition(".")[0] in ("tta_plugins", "root", *imports.users_packages())
+    return is_own or not is_library or line.levelno >= logging.WARNING
 
 
 @contextmanager

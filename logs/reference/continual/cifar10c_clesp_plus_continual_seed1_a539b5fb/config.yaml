@@ -1,4 +1,6 @@
 DESC: ''
+DESC_LATEX: ''
+LOGGER: none
 SETTING: continual
 PEER: none
 RNG_SEED: 1
@@ -17,6 +19,7 @@ MODEL:
   - cifar:shufflenetv2_x0_5
   ARCH: ''
   WEIGHTS: IMAGENET1K_V1
+  USE_CLIP: false
   CKPT_PATH: ''
   WEIGHTS_DIR: standin/members
   COMBINE: mean_logit
@@ -24,6 +27,11 @@ MODEL:
   RESET_AFTER_NUM_UPDATES: 0
   ADD_VIEWS: false
   SAVE_ADAPTED: false
+CLIP:
+  PROMPT_MODE: custom
+  PROMPT_TEMPLATE:
+  - a photo of a {}.
+  PROMPT_PATH: ''
 CORRUPTION:
   DATASET: cifar10c
   TYPE:
@@ -57,6 +65,11 @@ TEST:
   WINDOW_LENGTH: 1
   NUM_WORKERS: 4
   CLEAN_AFTER: false
+  STREAM_SPEED: 0.0
+  STREAM_COST: time
+OPEN_SET:
+  DATA_DIR: ''
+  SHARE: 0.0
 SOURCE:
   NUM_SAMPLES: 2000
   DOMAIN: ''
@@ -75,14 +88,12 @@ CUDNN:
 SPEED:
   CHANNELS_LAST: cpu
   KEEP_MEMORY: true
-  CUDA_GRAPH: false
   CHUNK_SIZE: 0
 CLESP_PLUS:
   TEACHER: paper
   LOSS: symmetric
   VIEWS: true
   DESPECKLE: true
-  SWAP_VIEWS: true
   SHARPNESS: 30.0
   FLIP: true
   BALANCE: true

@@ -45,7 +45,7 @@ def _cell(lines: pd.DataFrame, row: str, column: str = "value") -> str:
     if (own := lines[lines["row"] == row]).empty:
         return "–"
     means, revision = own.groupby("seed")[column].mean(), own["revision"].max()
-    earlier = f" (revision {revision})" if revision < _OURS.get(row, 0) else ""
+    earlier = f" (revision {revision})" if revision < _OURS.get(row.removesuffix("-BN"), 0) else ""
     return f"{means.mean():.2f}" + (f" ± {means.std():.2f}" if len(means) > 1 else "") + earlier
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from tta_plugins import CLESPPlus
-from tta_plugins.core.augment import random_pose
+from tta_plugins.core.augment import random_affine
 from tta_plugins.core.ensemble import PerMember
 from tta_plugins.data.digits import digits
 from tta_plugins.methods.norm import Norm, Source
@@ -35,7 +35,7 @@ def train(norm, width, steps=300):
     for _ in range(steps):
         images, labels = two_digit_numbers(64, held_out=False)
         optimizer.zero_grad()
-        F.cross_entropy(network(random_pose(images, 64, 0.05, "border", flip=False)), labels).backward()
+        F.cross_entropy(network(random_affine(images, 64, 0.05, "border", flip=False)), labels).backward()
         optimizer.step()
         schedule.step()
     return network.eval()

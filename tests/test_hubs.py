@@ -70,7 +70,7 @@ def test_without_robustbench_what_needs_it_says_so(refused, command, monkeypatch
 
 def test_perceivers_framing_is_found_and_an_unknown_one_is_named():
     found = read_processor("it", transformers.PerceiverImageProcessor())
-    assert (found.side, found.framing.squash, found.framing.kept) == (224, False, 0.875)
+    assert (found.side, found.resize_crop.squash, found.resize_crop.kept) == (224, False, 0.875)
 
     class Mirroring(transformers.ViTImageProcessor):
         def __call__(self, picture, **options):

@@ -53,7 +53,7 @@ def test_the_verdict_follows_the_errors(model, name):
 
     batch, labels = digits("clean")
     order = labels.argsort(stable=True)
-    with pytest.warns(UserWarning, match="class by class"), pytest.warns(UserWarning, match="probably hurts"):
+    with pytest.warns(UserWarning, match="sorted by label"), pytest.warns(UserWarning, match="probably hurts"):
         method, answers = served(model, name, batch[order])
     assert (answers == labels[order]).sum() < (model(batch).argmax(1) == labels).sum() - 40
     assert method.health()["verdict"] == "hurts"

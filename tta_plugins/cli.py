@@ -56,7 +56,7 @@ def _predict(parser: ArgumentParser) -> None:
     add("--model", required=True, metavar="MEMBER", help="such as timm:resnet50.a1_in1k, or python:MODULE:FACTORY")
     add("--out", required=True, metavar="FILE.csv", help="gets one line per image")
     add("--checkpoint", metavar="FILE", help="your own weights for that model")
-    add("--classes", metavar="A,B", help="the names of its classes in its order, or a file of them")
+    add("--classes", default="", metavar="A,B", help="the names of its classes in its order, or a file of them")
     add("--mean", metavar="R,G,B", help="with --std, the normalisation that it was trained with, if not the model's")
     add("--std", metavar="R,G,B")
     add("--export", metavar="FILE.pt", help="also save an ordinary module that keeps the adaptation")
@@ -88,11 +88,7 @@ def _report(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("dir", help="a folder of runs and submissions")
     add("--out", help="where to write")
-    add(
-        "--baseline",
-        metavar="NAME",
-        help="the row to test the others against (default: source), and to mark differences from",
-    )
+    add("--baseline", metavar="NAME", help="the row to test against, and mark differences from (default: source)")
     add("--combine", choices=RULES, type=str.lower, help="show every row under this rule, not its own")
     add("--rows", default="", metavar="A,B", help="show only these methods, in this order")
     add("--columns", default="", metavar="A,B", help="such as mean,ece,passes,time (default: corruptions,mean)")

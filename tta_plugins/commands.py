@@ -58,11 +58,7 @@ def predict(arguments: Namespace) -> None:
     if out.suffix.lower() != ".csv" or (export and export.exists()):
         raise UserError("--out must name a .csv file, and --export a file that does not exist yet.")
     member = {"ARCH": arguments.model, "CHECKPOINT": arguments.checkpoint, "MEAN": arguments.mean, "STD": arguments.std}
-    keys = {
-        "CORRUPTION.DATASET": "any_folder",
-        "DATA_DIR": arguments.images,
-        "CORRUPTION.CLASSES": arguments.classes or "",
-    }
+    keys = {"CORRUPTION.DATASET": "any_folder", "DATA_DIR": arguments.images, "CORRUPTION.CLASSES": arguments.classes}
     keys["MODEL.MEMBERS"] = [{name: value for name, value in member.items() if value}]
     predict(load_config("cfgs/folder/clesp_plus.yaml", keys, read_overrides(arguments.overrides)), out, export)
 
@@ -147,9 +143,7 @@ def submit(arguments: Namespace) -> None:
         print(printable(problem))
     if arguments.robustbench:
         if len(runs) > 1:
-            raise UserError(
-                f"RobustBench's format holds one run, and {arguments.dir} has {len(runs)}. Name its folder."
-            )
+            raise UserError(f"RobustBench's format holds one run, and there are {len(runs)}. Name its folder.")
         robustbench.model_info(runs[0].record, credits)  # refuses too little before anything is written
     print(entry_lines(submission.pack(runs, out, track, credits)))
     print(f"Wrote {out}" + ("" if arguments.authors and arguments.paper else ", without --authors or --paper"))
@@ -252,9 +246,7 @@ def corrupt(arguments: Namespace) -> None:
     if not LEAST_SIDE <= arguments.size <= 4096 and (arguments.size or arguments.crop or arguments.crops):
         raise UserError(f"--size must be from {LEAST_SIDE} to 4096, or 0 without --crop.")
     if arguments.crops > MOST_CROPS or (arguments.crops and arguments.crop):
-        raise UserError(
-            f"--crops takes at most {MOST_CROPS} random squares, and does not go with --crop's central one."
-        )
+        raise UserError(f"--crops takes at most {MOST_CROPS} random squares, and does not go with --crop.")
     if find_spec("imagecorruptions") is None:
         raise UserError('corrupt needs imagecorruptions-imaug: install our extra, pip install ".[corrupt]".')
     source, out = user_path(arguments.images), user_path(arguments.out)

@@ -110,9 +110,8 @@ def options_of(method: Any) -> dict[str, Option]:
     found: dict[str, Option] = {}
     arguments = argument_defaults(method)
     for body in map(vars, reversed(method.__mro__)):
-        found |= {
-            name: replace(found[name], default=body[name]) for name in found if isinstance(body.get(name), SCALAR)
-        }
+        overridden = [name for name in found if isinstance(body.get(name), SCALAR)]
+        found |= {name: replace(found[name], default=body[name]) for name in overridden}
         found |= {name: each for name, each in body.items() if isinstance(each, Option)} | dict(body.get("options", {}))
     with_defaults = {name: replace(each, default=arguments.get(name, each.default)) for name, each in found.items()}
     return {name: each for name, each in with_defaults.items() if each.default is not None or name in method.options}

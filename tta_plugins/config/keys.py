@@ -168,12 +168,6 @@ ONLY_AT_DEFAULT = {
     "TPT.CLASS_TOKEN_POS": "end",
     "TPT.N_CTX": 4,
 }
-_OTHER_METHODS = ("GTTA",)
-
-
-def refuse_other_methods(key: str) -> None:
-    if key.partition(".")[0] in _OTHER_METHODS:
-        raise UserError(f"{key} belongs to a method of Marsden and Döbler's framework that is not implemented here.")
 
 
 def implied(values: dict[str, Any]) -> dict[str, Any]:
@@ -294,12 +288,8 @@ def coerce(name: str, value: Any, key: Key) -> Any:
             raise UserError(f"{name} is empty.")
         return items
     scalar = _scalar(name, value, type(key.default))
-    if (
-        isinstance(scalar, str)
-        and scalar.lower() in _NOTHING
-        and not name.startswith("DESC")
-        and not key.option.choices
-    ):
+    is_blank = isinstance(scalar, str) and scalar.lower() in _NOTHING
+    if is_blank and not name.startswith("DESC") and not key.option.choices:
         if key.default:
             raise UserError(f"{name} has no value.")
         return ""

@@ -42,9 +42,7 @@ def _check_stream(values: dict[str, Any]) -> None:
     if 0 < facts.images < count:
         raise UserError(f"CORRUPTION.NUM_EX is {count}, but {facts.title} has {facts.images} images per domain.")
     if 0 < facts.images < values["CORRUPTION.OFFSET"] + max(count, 1):
-        raise UserError(
-            f"CORRUPTION.OFFSET leaves too few of the {facts.images} images that {facts.title} has per domain."
-        )
+        raise UserError(f"CORRUPTION.OFFSET leaves too few of {facts.title}'s {facts.images} images per domain.")
     if values["SOURCE.DOMAIN"] and not facts.other_domains:
         raise UserError(f"{facts.title} has no SOURCE.DOMAIN to choose.")
     if not facts.is_users and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
@@ -89,9 +87,7 @@ def check_together(values: dict[str, Any]) -> None:
     if dataset_class(values["CORRUPTION.DATASET"]).segments:
         by_label = values["SETTING"] == "offline" or "correlated" in values["SETTING"] or is_open
         if by_label or values["TEST.CLEAN_AFTER"] or values["CORRUPTION.SUBSET"] == "balanced":
-            raise UserError(
-                "Segmentation has no offline, correlated, balanced or open-set stream, or TEST.CLEAN_AFTER."
-            )
+            raise UserError("Segmentation has no offline, correlated, balanced or open-set stream, or CLEAN_AFTER.")
     if values["SETTING"] == "offline":
         _check_offline(values)
 
@@ -164,12 +160,13 @@ def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
             if coerce(name, value, keys.Key(only, Option(name), None)) != only:
                 raise UserError(f"{name} {value} is not supported; only {only!r} is.")
         elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
-            keys.refuse_other_methods(name)
             raise _unknown_key(name, known)
     return typed
 
 
 def _unknown_key(name: str, known: dict[str, keys.Key]) -> UserError:
+    if name.startswith("GTTA."):
+        return UserError(f"{name} belongs to a method of Marsden and Döbler's framework that is not implemented here.")
     elsewhere = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
     if len(elsewhere) == 1:  # the right name in the wrong section
         return UserError(f"Unknown key '{name}'. Did you mean '{elsewhere[0]}'?")
@@ -205,9 +202,7 @@ def _require_read(layers: Sequence[tuple[str, Layer]], own: Layer, methods: Sequ
     first = max((number for number, (_, layer) in enumerate(layers) if "MODEL.ADAPTATION" in layer), default=0)
     for origin, layer in layers[first:]:
         for key in (keys.RENAMED.get(key, key) for key in layer if "." in key):
-            is_idle = (
-                origin == OVERRIDE and key in keys.OPTIM_FIELDS and not has_optimizer
-            )  # a stored config has them all
+            is_idle = origin == OVERRIDE and key in keys.OPTIM_FIELDS and not has_optimizer  # files may hold them
             if is_idle or (key not in read and (origin in (OVERRIDE, "adapt") or _is_users_file(origin))):
                 raise UserError(f"{origin}: {key} is set, and {methods[0].__name__} does not read it. Remove it.")
 
@@ -254,9 +249,7 @@ def _check_method(method: type[Method], values: Layer) -> None:
         require_segments(method, name)
     if "TPT.CTX_INIT" in values:
         if (values["CLIP.PROMPT_MODE"], values["CLIP.PROMPT_TEMPLATE"]) != ("custom", [ONE]):
-            raise UserError(
-                "TPT learns its prompt from TPT.CTX_INIT, and takes no CLIP.PROMPT_MODE or PROMPT_TEMPLATE."
-            )
+            raise UserError("TPT learns its prompt from TPT.CTX_INIT. Remove CLIP.PROMPT_MODE and PROMPT_TEMPLATE.")
         if values["MODEL.CKPT_PATH"] and values["MODEL.USE_CLIP"]:
             raise UserError("To Marsden and Döbler's TPT, MODEL.CKPT_PATH is a CoOp prompt, which is not supported.")
     if issubclass(method, EnsembleMethod) and values["MODEL.ADD_VIEWS"]:

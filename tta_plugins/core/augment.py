@@ -29,7 +29,7 @@ def warp(images: Tensor, rows: list[list[Tensor]], padding: str) -> Tensor:
     return F.grid_sample(images, grid, padding_mode=padding, align_corners=True)
 
 
-def random_pose(images: Tensor, draws: int, shift: float, padding: str, flip: bool = True) -> Tensor:
+def random_affine(images: Tensor, draws: int, shift: float, padding: str, flip: bool = True) -> Tensor:
     """Flip, rotate to 15 degrees, scale to 10% and move by up to `shift` of the size; `draws` is 1 or one per image."""
     angle = uniform(-1, 1, draws, images) * math.radians(15)
     scale = uniform(0.9, 1.1, draws, images)
@@ -42,12 +42,12 @@ def random_pose(images: Tensor, draws: int, shift: float, padding: str, flip: bo
 
 
 def per_image_view(images: Tensor, flip: bool) -> Tensor:
-    """A new pose, saturation, contrast and brightness for each image, with no wait for the device."""
+    """A new affine map, saturation, contrast and brightness for each image, with no wait for the device."""
 
     def factor(spread: float) -> Tensor:
         return uniform(1 - spread, 1 + spread, len(images), images).view(-1, 1, 1, 1).to(images.dtype)
 
-    images = random_pose(images, len(images), shift=0.075, padding="reflection", flip=flip)
+    images = random_affine(images, len(images), shift=0.075, padding="reflection", flip=flip)
     images = images.mean(1, keepdim=True).lerp(images, factor(0.5))
     images = images.mean((1, 2, 3), keepdim=True).lerp(images, factor(0.3))
     return (images * factor(0.3)).clamp_(0, 1)
@@ -73,7 +73,7 @@ def cotta_view(images: Tensor, padding: str = "border", degrade: bool = True) ->
     for index in torch.randperm(len(_JITTER)).tolist():
         adjust, low, high = _JITTER[index]
         pictures = adjust(pictures, uniform(low, high).item())
-    images = random_pose(pictures.reshape(images.shape), 1, shift=1 / 8, padding=padding)
+    images = random_affine(pictures.reshape(images.shape), 1, shift=1 / 8, padding=padding)
     if degrade:
         images = vision.gaussian_blur(images, [5, 5], [uniform(0.001, 0.5).item()]).to(pictures.dtype)
         images = images + 0.005 * torch.randn_like(images)
@@ -90,23 +90,17 @@ def shifted_view(images: Tensor, flip: bool) -> Tensor:
     most = min(height, width) // 8
     padded = F.pad(flipped_at_random(images) if flip else images, [most] * 4, mode="reflect")
     corners = torch.randint(2 * most + 1, (len(images), 2)).tolist()
-    return torch.stack(
-        [x[:, top : top + height, left : left + width] for x, (top, left) in zip(padded, corners, strict=True)]
-    )
+    crops = [x[:, top : top + height, left : left + width] for x, (top, left) in zip(padded, corners, strict=True)]
+    return torch.stack(crops)
 
 
 def moco_view(images: Tensor, crop: bool) -> Tensor:
     """MoCo v2's augmentation, with a new draw for each image."""
     kernel = min(13, 2 * min(images.shape[2:]) - 1)
     cropping = [v2.RandomResizedCrop(images.shape[2:], scale=(0.2, 1.0))] if crop else []
-    augment = v2.Compose(
-        [
-            *cropping,
-            v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
-            v2.RandomGrayscale(0.2),
-            v2.RandomApply([v2.GaussianBlur(kernel, (0.1, 2.0))], 0.5),
-        ]
-    )
+    jitter = v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8)
+    blur = v2.RandomApply([v2.GaussianBlur(kernel, (0.1, 2.0))], 0.5)
+    augment = v2.Compose([*cropping, jitter, v2.RandomGrayscale(0.2), blur])
     views = [augment(as_pictures(image)).to(images).reshape(image.shape) for image in images.contiguous()]
     return flipped_at_random(torch.stack(views))
 

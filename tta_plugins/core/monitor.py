@@ -57,11 +57,8 @@ class Monitor(nn.Module):
         predicted = losses.combine(logits, self.combine).argmax(1, keepdim=True)
         output = losses.ensemble_logits(logits, self.combine)
         margin = -output.topk(2).values.diff()
-        return (
-            torch.cat([predicted, output.softmax(1).gather(1, predicted), margin], dim=1)
-            .to(self.answers)
-            .unflatten(0, (-1, self.each))
-        )
+        answers = torch.cat([predicted, output.softmax(1).gather(1, predicted), margin], dim=1)
+        return answers.to(self.answers).unflatten(0, (-1, self.each))
 
     def add(self, images: Tensor, logits: Tensor) -> None:
         if logits.shape[1] > len(images) and self.each == 1:
@@ -97,11 +94,8 @@ class Monitor(nn.Module):
             self.waiting.items = []
 
     def _in_order(self, kept: Tensor, chosen: Rows) -> np.ndarray:
-        return (
-            kept[torch.arange(max(0, self.seen - self.span), self.seen) % self.span]
-            .numpy()[chosen]
-            .reshape(-1, *kept.shape[2:])
-        )
+        places = torch.arange(max(0, self.seen - self.span), self.seen) % self.span
+        return kept[places].numpy()[chosen].reshape(-1, *kept.shape[2:])
 
     def _sample(self, chosen: Rows) -> list[health.Answers]:
         """The adapted and the unadapted members' answers, for the images that both have seen."""
@@ -133,10 +127,8 @@ class Monitor(nn.Module):
                 f"The predictions have collapsed, mostly onto class {np.bincount(predicted).argmax()}. Unless the "
                 "images really are of so few classes, do not trust them."
             )
-        if self.minds_order and self.each == 1 and not self.own_verdict and health.comes_in_runs(source):
-            found["ordered"] = (
-                "The images seem to come class by class, which ruins batch statistics. Shuffle them, or use clesp_plus."
-            )
+        if self.minds_order and self.each == 1 and not self.own_verdict and health.is_label_correlated(source):
+            found["ordered"] = "The stream seems sorted by label, which ruins batch statistics. Shuffle it."
         if not self.own_verdict and self._verdict(chosen) == "hurts":
             found["hurts"] = "Adapting probably hurts: the unadapted models seem to do better. Label some images."
         return found

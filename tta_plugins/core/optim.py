@@ -47,9 +47,7 @@ class Optimizer(torch.optim.Optimizer):
             raise NonFiniteError("The loss became NaN or infinite. Check the images, and try a lower OPTIM.LR.")
         unreached, count = sum(weight.grad is None for weight in self.trained), len(self.trained)
         if unreached >= count / 2:  # fewer may belong to a side head that does not run
-            raise UserError(
-                f"{unreached} of the {count} tensors that the method trains got no gradient. {_NO_GRADIENT}"
-            )
+            raise UserError(f"{unreached} of the {count} trained tensors got no gradient. {_NO_GRADIENT}")
         rates = [group["lr"] for group in self.param_groups]
         for group in self.param_groups:
             group["lr"] *= lr_factor

@@ -39,9 +39,8 @@ class Sample(KeptImages):
         """`first` is the number of the first of these. An image's chance to stay falls by e over `span` later ones."""
         size, draws = sample_size(images), np.random.default_rng(first).random(len(images))
         for number, (image, draw) in enumerate(zip(images, draws, strict=True), first):
-            place = (
-                len(self.items) if len(self.items) < size else int(draw * min(number + 1, span * size / MOST_IMAGES))
-            )
+            among = min(number + 1, span * size / MOST_IMAGES)
+            place = len(self.items) if len(self.items) < size else int(draw * among)
             if place < size:
                 self.items[place : place + 1] = [(image.to(torch.float16, copy=True), number)]
 

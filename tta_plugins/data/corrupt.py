@@ -19,7 +19,7 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageOps
 
-from tta_plugins.data.images import FileImages, Framing, fit_photo, upright
+from tta_plugins.data.images import FileImages, ResizeCrop, fit_photo, upright
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.names import CLEAN
 from tta_plugins.utils.console import progress
@@ -138,7 +138,7 @@ def elastic_transform(pixels: np.ndarray, severity: int, rng: np.random.Generato
 
 LEAST_SIDE = 32
 _LOCK = ".corrupt.lock"
-_IMAGENET_CROP = Framing(kept=224 / 256)
+_IMAGENET_CROP = ResizeCrop(kept=224 / 256)
 Domains = dict[str, tuple[str, int]]  # folder -> corruption and severity
 
 
@@ -230,9 +230,8 @@ def write_corruptions(
         recipe, files = claim(out, images, domains, recipe)
         remove_scratch(out)
         for (name, mask), folder in itertools.product(masks.items(), domains):
-            with replacing(
-                out.joinpath(folder, "masks", *Path(files[name]).parts[1:]).with_suffix(mask.suffix)
-            ) as copy:
+            target = out.joinpath(folder, "masks", *Path(files[name]).parts[1:])
+            with replacing(target.with_suffix(mask.suffix)) as copy:
                 copy.write_bytes(mask.read_bytes())
         work = []
         for name in names:

@@ -13,8 +13,8 @@ import yaml
 from tta_plugins.data.images import (
     CENTRE_CROP,
     FileImages,
-    Framing,
     Images,
+    ResizeCrop,
     fit_photo,
     in_number_order,
     list_by_class,
@@ -44,7 +44,7 @@ class Request:
     takes_first: bool = True  # whether those are the first ones
     class_names: Sequence[str] = ()  # this and the rest are for a data set that does not fix its own
     side: int = 0
-    framing: Framing = CENTRE_CROP
+    resize_crop: ResizeCrop = CENTRE_CROP
     source_domain: str = ""  # that the members were trained on, if the data set has several to choose from
 
 
@@ -63,7 +63,7 @@ class Dataset(ABC):
     classes: int = 0  # this and the next two are 0 if only the files can tell
     images: ClassVar[int] = 0  # per domain
     side: ClassVar[int] = 0
-    natural_framing: ClassVar[bool] = False  # whether photographs are framed as in the members' own evaluation
+    resizes_as_published: ClassVar[bool] = False  # whether photographs are framed as in the members' own evaluation
     masked_from: ClassVar[int] = 0  # the outputs of a member that `class_mask` is for; 0 for any member
     standard_count: ClassVar[int] = -1  # the images per domain that the field scores; -1 for all
     standard_batch: ClassVar[int] = 0  # 0: no standard protocol, and so no tracks
@@ -97,9 +97,8 @@ class Dataset(ABC):
         for text in typed if len(cls.corruptions) > 1 else filter(None, typed):
             if text.lower() == HELD_OUT and not cls.extra_corruptions:
                 raise UserError(f"{cls.title} has no held-out corruptions. For other images, set CORRUPTION.OFFSET.")
-            name = choose(
-                "corruption" if cls.severities else "domain", CLEAN if text.lower() == "none" else text, known
-            )
+            kind = "corruption" if cls.severities else "domain"
+            name = choose(kind, CLEAN if text.lower() == "none" else text, known)
             names += cls.extra_corruptions if name == HELD_OUT else [name]
         return names or list(cls.corruptions)
 

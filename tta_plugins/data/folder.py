@@ -78,9 +78,8 @@ class Folder(Dataset):
         return width, height
 
     def _open(self, folder: Path) -> Images:
-        return FileImages.listed(
-            folder, self._list(folder), partial(fit_photo, self.size, framing=self.request.framing)
-        )
+        fit = partial(fit_photo, self.size, resize_crop=self.request.resize_crop)
+        return FileImages.listed(folder, self._list(folder), fit)
 
     def corrupted(self, name: str, severity: int) -> Images:
         return self._open(self.root / name)

@@ -19,7 +19,7 @@ from tta_plugins.data.images import (
     FileImages,
     Images,
     Listing,
-    TorchvisionFraming,
+    TorchvisionResizeCrop,
     list_by_class,
     subfolders,
 )
@@ -136,7 +136,7 @@ class ImageNetC(CommonCorruptions):
 class NaturalShift(Dataset):
     """Photographs in class folders. They come in one fixed random order, so that the first N are a fair sample."""
 
-    published = natural_framing = True
+    published = resizes_as_published = True
     standard_batch = 64
     implied_keys = {**ImageNetC.implied_keys, "ADACONTRAST.CROP": True}
     origin: ClassVar[str]
@@ -145,7 +145,7 @@ class NaturalShift(Dataset):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.size = (request.side or 224,) * 2
-        self.framing = request.framing
+        self.resize_crop = request.resize_crop
 
     def require_folder(self, folder: Path, classes: list[str]) -> None:
         if folder.is_dir() and not set(classes).isdisjoint(subfolders(folder)):
@@ -162,7 +162,7 @@ class NaturalShift(Dataset):
         order = np.argsort(listing.names)[np.random.RandomState(0).permutation(len(listing.names))]
         passed_over = [path for path in listing.passed_over if path != folder / "README.txt"]
         shuffled = Listing([listing.names[n] for n in order], [listing.labels[n] for n in order], passed_over)
-        return FileImages.listed(folder, shuffled, partial(self.framing.apply, self.size))
+        return FileImages.listed(folder, shuffled, partial(self.resize_crop.apply, self.size))
 
     def of_our_classes(self, folder: Path) -> Images:
         """From a folder that holds other classes too, by design."""
@@ -274,7 +274,7 @@ class DomainNet126(NaturalShift):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.framing = TorchvisionFraming(squash=True, kept=224 / 256)
+        self.resize_crop = TorchvisionResizeCrop(squash=True, kept=224 / 256)
 
     @classmethod
     def settled_keys(cls, keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -311,9 +311,7 @@ class DomainNet126(NaturalShift):
         folder = self.root / self.folder / name
         self.require_folder(folder, self.class_names)
         if name == self.request.source_domain and name in self.request.domains:
-            warnings.warn(
-                f"The stream holds {name}, which is the members' source domain (SOURCE.DOMAIN).", stacklevel=1
-            )
+            warnings.warn(f"The stream holds {name}, the members' source domain (SOURCE.DOMAIN).", stacklevel=1)
         if (listed := folder.with_name(f"{name}_list.txt")).is_file():
             return self.in_fixed_order(folder, self._read_list(listed, name))
         warnings.warn(

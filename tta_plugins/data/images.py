@@ -46,9 +46,7 @@ def _is_image(path: Path) -> bool:
     if is_hidden(path) or path.suffix.lower() in suffixes:
         return not is_hidden(path)
     if path.suffix.lower() in _OTHER_PICTURES:
-        raise UserError(
-            f"Cannot read {path}: pictures of this format are not supported. Convert it to PNG, or move it."
-        )
+        raise UserError(f"Cannot read {path}: its format is not supported. Convert it to PNG, or move it.")
     try:
         with Image.open(path, formats=formats):
             return True
@@ -95,9 +93,7 @@ def list_domain(folder: Path, class_numbers: dict[str, int]) -> Listing:
     """Images in class folders, or images without labels."""
     classes, loose = subfolders(folder), list_unlabelled(folder)
     if classes and loose.names:
-        raise UserError(
-            f"{folder} holds both class folders and images, such as {loose.names[0]}. Move one or the other."
-        )
+        raise UserError(f"{folder} holds both class folders and images, such as {loose.names[0]}. Move either.")
     return loose if loose.names else list_by_class(folder, class_numbers)
 
 
@@ -159,9 +155,7 @@ class ArrayImages(Images):
         if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[3:] not in ((), (3,)) or not pixels.size:
             raise UserError(f"Images must be uint8, (images, height, width, 3); not {pixels.dtype}, {pixels.shape}.")
         if labels.shape != pixels.shape[:1] or labels.dtype.kind not in "iub":
-            raise UserError(
-                f"{len(pixels)} images need as many whole-number labels; not {labels.dtype}, {labels.shape}."
-            )
+            raise UserError(f"{len(pixels)} images need as many integer labels; not {labels.dtype}, {labels.shape}.")
         self.pixels = pixels if pixels.ndim == 4 else pixels[..., None].repeat(3, axis=3)
         self.labels, self.loader = labels.astype(np.int64), loader
 
@@ -202,19 +196,14 @@ class FileImages(Images):
             raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
 
     def uncropped(self, most: int) -> Images:
-        turns = getattr(self.fit, "func", None) in (
-            fit_photo,
-            upright,
-        )  # the published loaders pass EXIF's orientation over
+        # The published loaders pass EXIF's orientation over.
+        turns = getattr(self.fit, "func", None) in (fit_photo, upright)
         return FileImages(self.root, self.names, self.labels, partial(upright if turns else shrunk, most))
 
     def signature(self, count: int) -> list[bytes]:
         paths = [self.root / name for name in self.names[:count]]
-        return [
-            self.labels.tobytes(),
-            np.array([path.stat().st_size for path in paths]).tobytes(),
-            paths[0].read_bytes(),
-        ]
+        sizes = np.array([path.stat().st_size for path in paths])
+        return [self.labels.tobytes(), sizes.tobytes(), paths[0].read_bytes()]
 
     def content_hash(self, rows: range) -> str:
         files = [fingerprint((self.root / self.names[row]).read_bytes()) for row in rows]
@@ -266,7 +255,7 @@ def shrunk(most: int, image: Image.Image) -> Image.Image:
     return image
 
 
-class Framing(NamedTuple):
+class ResizeCrop(NamedTuple):
     """How a photograph is brought to a size."""
 
     squash: bool = False  # or else keep its proportions, and crop the longer side
@@ -286,18 +275,18 @@ class Framing(NamedTuple):
         return scaled.crop((left, top, left + size[0], top + size[1]))
 
 
-class TorchvisionFraming(Framing):
+class TorchvisionResizeCrop(ResizeCrop):
     def margin(self, excess: int) -> int:
         return round(excess / 2)
 
 
-CENTRE_CROP = Framing()
-IMAGENET_CROP = TorchvisionFraming(kept=224 / 256)
+CENTRE_CROP = ResizeCrop()
+IMAGENET_CROP = TorchvisionResizeCrop(kept=224 / 256)
 
 
-def fit_photo(size: tuple[int, int], image: Image.Image, framing: Framing = CENTRE_CROP) -> Image.Image:
+def fit_photo(size: tuple[int, int], image: Image.Image, resize_crop: ResizeCrop = CENTRE_CROP) -> Image.Image:
     """Turn upright, scale, and crop the centre."""
     image = ImageOps.exif_transpose(image).convert("RGB")
-    return (
-        ImageOps.fit(image, size, Image.Resampling.BILINEAR) if framing == CENTRE_CROP else framing.apply(size, image)
-    )
+    if resize_crop == CENTRE_CROP:
+        return ImageOps.fit(image, size, Image.Resampling.BILINEAR)
+    return resize_crop.apply(size, image)

@@ -81,7 +81,7 @@ class OpenSet(Dataset):
         if severity and folder != graded:
             require_severity(folder, severity)
         height, width, _ = like[0].shape
-        fit = partial(fit_photo, (width, height), framing=self.request.framing)
+        fit = partial(fit_photo, (width, height), resize_crop=self.request.resize_crop)
         return FileImages.listed(folder, listing, fit)
 
     def corrupted(self, name: str, severity: int) -> Images:
@@ -90,9 +90,8 @@ class OpenSet(Dataset):
         others = self._others(self.other_folder, name, severity, own) if self.other_folder else own
         known = np.flatnonzero(labels >= 0)
         unknown = np.arange(len(others)) if self.other_folder else np.flatnonzero(labels == UNKNOWN)
-        is_unknown = (
-            _mixture(len(known), len(unknown), self.share) if len(known) and len(unknown) else np.zeros(0, bool)
-        )
+        has_both = len(known) and len(unknown)
+        is_unknown = _mixture(len(known), len(unknown), self.share) if has_both else np.zeros(0, bool)
         if is_unknown.all() or not is_unknown.any():
             counts = f"{len(known)} labelled images of known classes and {len(unknown)} of unknown ones"
             raise UserError(f"{name} has {counts}, which are too few to mix.")

@@ -11,23 +11,10 @@ from tta_plugins.data.segmentation import ACDC, Cityscapes, SegmentationFolder
 from tta_plugins.errors import UserError, unknown
 from tta_plugins.utils.imports import import_object
 
-_KINDS: list[type[Dataset]] = [
-    Cifar10C,
-    Cifar100C,
-    ImageNetC,
-    ImageNetR,
-    ImageNetA,
-    ImageNetSketch,
-    ImageNetV2,
-    DomainNet126,
-    Demo,
-    Folder,
-    AnyFolder,
-    ACDC,
-    Cityscapes,
-    SegmentationDemo,
-    SegmentationFolder,
-]
+_CORRUPTED: list[type[Dataset]] = [Cifar10C, Cifar100C, ImageNetC]
+_NATURAL: list[type[Dataset]] = [ImageNetR, ImageNetA, ImageNetSketch, ImageNetV2, DomainNet126]
+_SEGMENTED: list[type[Dataset]] = [ACDC, Cityscapes, SegmentationDemo, SegmentationFolder]
+_KINDS: list[type[Dataset]] = [*_CORRUPTED, *_NATURAL, Demo, Folder, AnyFolder, *_SEGMENTED]
 DATASETS = {kind.name: kind for kind in _KINDS}
 _PLUGIN = "python:"
 

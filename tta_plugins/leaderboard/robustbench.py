@@ -44,9 +44,7 @@ def _accuracies(record: Record) -> Accuracies:
     missing = [f"{name}{severity or ''}" for name, severity in needed if (name, severity) not in accuracies]
     if missing or len(accuracies) < len(domains):
         fault = f"lacks {len(missing)} of them, such as {missing[0]}" if missing else "visits some twice"
-        raise UserError(
-            f"RobustBench's figures need 15 corruptions at 5 severities and the clean set; the run {fault}."
-        )
+        raise UserError(f"RobustBench needs 15 corruptions at 5 severities and the clean set; the run {fault}.")
     images = dataset.scored_images()
     design = record["stream"]["design"]
     if {domain["samples"] for domain in domains} != {images} or design.get("subset") != "first" or design.get("offset"):

@@ -43,11 +43,8 @@ def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, A
         raise UserError(f"the error{where} is not that of its kept epoch")
     validation = epochs[0]["validation"]["samples"] if keys["OFFLINE.SPLIT"][1] else 0
     if keys["CORRUPTION.NUM_EX"] > 0:
-        require_equal(
-            f"the validation count{where}",
-            validation,
-            round(keys["CORRUPTION.NUM_EX"] * keys["OFFLINE.SPLIT"][1] / 100),
-        )
+        expected = round(keys["CORRUPTION.NUM_EX"] * keys["OFFLINE.SPLIT"][1] / 100)
+        require_equal(f"the validation count{where}", validation, expected)
     require_equal(f"labels_used{where}", domain["labels_used"], validation if with_labels else 0)
 
 
@@ -101,14 +98,11 @@ def _check_matrices(record: Record, columns: Columns) -> list[str]:
     if matrices.shape != shape or matrices.min() < 0 or np.ptp(matrices.sum(3), axis=1).any():
         raise UserError("the confusion matrices are not those of these domains and members, on the same pixels")
     for number, domain in enumerate(record["domains"]):
-        derived = confusion_scores(matrices[number], record["combine"]) | {
-            "samples": (columns["domain"] == number).sum()
-        }
+        derived = confusion_scores(matrices[number], record["combine"])
+        derived["samples"] = (columns["domain"] == number).sum()
         for name, value in derived.items():
             if not same(domain[name], value):
-                raise UserError(
-                    f"{domain['name']}: '{name}' is {domain[name]}, but the confusion matrices give {value}"
-                )
+                raise UserError(f"{domain['name']}: '{name}' is {domain[name]}, but the matrices give {value}")
     return ["that the confusion matrices are of the data's masks"]
 
 
@@ -125,10 +119,8 @@ def _check_ensemble(columns: Columns) -> None:
 def _check_domains(record: Record, keys: Keys, columns: Columns) -> list[str]:
     if {values.shape[1] for values in columns.values() if values.ndim > 1} != {len(record["members"])}:
         raise UserError("the predictions and the record have different numbers of members")
-    if any(
-        not 0 <= columns[name].min(initial=0) <= columns[name].max(initial=0) < MOST_CLASSES
-        for name in ("members", *RULES)
-    ):
+    answers = [columns[name] for name in ("members", *RULES)]
+    if not all(0 <= each.min(initial=0) <= each.max(initial=0) < MOST_CLASSES for each in answers):
         raise UserError(f"a prediction is not a class from 0 to {MOST_CLASSES - 1:,}")
     offline, has_source = record["setting"] == "offline", "source_members" in columns
     unadapted = columns | {name: columns[stored] for stored, name in predictions.OF_SOURCE.items() if has_source}
@@ -137,8 +129,8 @@ def _check_domains(record: Record, keys: Keys, columns: Columns) -> list[str]:
         if offline:
             source = predictions.errors(predictions.select(unadapted, rows), record["combine"]) if has_source else None
             check_offline_domain(domain, keys, source)
-    for answers in (columns, unadapted):
-        _check_ensemble(answers)
+    _check_ensemble(columns)
+    _check_ensemble(unadapted)
     used = sum(domain["labels_used"] for domain in record["domains"]) if offline else 0
     require_equal("labels_used", record["labels_used"], used)
     unchecked = []
@@ -158,9 +150,8 @@ def check_run(record: Record, config: bytes, predicted: bytes, data_dir: Path | 
         raise UserError("the predictions cover a domain that the record leaves out")
     try:
         check_config(record, keys)
-        unchecked = (
-            _check_matrices(record, columns) if record["metric"] == "miou" else _check_domains(record, keys, columns)
-        )
+        segments = record["metric"] == "miou"
+        unchecked = _check_matrices(record, columns) if segments else _check_domains(record, keys, columns)
         widened = {"CORRUPTION.CLASSES": record["classes"]} if "classes" in record else {}
         if ("skipped" in columns) != ("time_limit" in record):
             raise UserError("the predictions and the record disagree on whether there was a time limit")

@@ -9,7 +9,7 @@ from tta_plugins.config.files import require_within_limits
 from tta_plugins.declarations import built_in, titles
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.migrate.records import REMOVED_KEYS
-from tta_plugins.names import is_eta, run_name
+from tta_plugins.names import SCHEDULE_KEYS, is_eta, run_name
 from tta_plugins.records import tuning
 from tta_plugins.records.record import Record, present_revision
 
@@ -23,13 +23,7 @@ _STATED = {
     "batch_size": "TEST.BATCH_SIZE",
 }
 # Tables mark or tell apart rows by these, so no record may leave one out.
-_ALWAYS_LISTED = (
-    "OPTIM.STEPS",
-    "MODEL.EPISODIC",
-    "MODEL.RESET_AFTER_NUM_UPDATES",
-    "TEST.WINDOW_LENGTH",
-    "MODEL.ADD_VIEWS",
-)
+_ALWAYS_LISTED = (*SCHEDULE_KEYS, "MODEL.ADD_VIEWS")
 _OPTIMIZER = tuple(f"OPTIM.{name}" for name in ("METHOD", "LR", "BETA", "MOMENTUM", "DAMPENING", "NESTEROV", "WD"))
 _SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET".split()  # noqa: SIM905
 
@@ -100,8 +94,6 @@ def check_config(record: Record, keys: Keys) -> None:
     limit = {"speed": speed, "cost": keys["TEST.STREAM_COST"]} if speed else None
     require_equal("the time limit", record.get("time_limit"), limit)
     require_equal("the name", record["name"], run_name(keys))
-    if record["method"] in built_in():
-        require_equal("the title", record["title"], titles().get(record["name"], record["name"]))
     require_equal("the tuning", record.get("tuning"), tuning.of_keys(keys))
     _check_members(record, keys)
     _check_source_data(record, keys)
@@ -111,6 +103,7 @@ def check_config(record: Record, keys: Keys) -> None:
 
 def _check_built_in(record: Record) -> None:
     name, passes = record["method"], record.get("passes", {})
+    require_equal("the title", record["title"], titles().get(record["name"], record["name"]))
     newest = present_revision(record)
     for revision in (*record["earlier_revisions"], record["revision"]):
         if not 1 <= revision <= newest:

@@ -56,9 +56,8 @@ def _planned(record: Record, keys: Keys) -> tuple[streams.Stream, list[streams.S
     names = design["corruptions"]
     typed = keys.get("CORRUPTION.TYPE", names)  # a folder's domains need not be listed
     require_equal("the corruptions", [name.lower() for name in names], [name.strip().lower() for name in typed])
-    if stream.rounds * len(names) > len(record["domains"]) or len(names) * len(stream.levels) > 100 * len(
-        record["domains"]
-    ):
+    recorded = len(record["domains"])
+    if stream.rounds * len(names) > recorded or len(names) * len(stream.levels) > 100 * recorded:
         raise UserError("the config has more domains than the record")
     stages = streams.plan(stream, names)
     visits = [(domain["name"], domain["severity"], domain["round"]) for domain in record["domains"]]
@@ -102,14 +101,17 @@ def _check_labels_agree(record: Record, columns: Columns) -> None:
         return
     if dataset.same_labels_throughout and len(np.unique(pairs[:, 0])) < len(pairs):
         raise UserError("an image has different labels in different domains")
-    if record["stream"]["official_data"] and dataset.natural_framing and not record["stream"]["design"].get("offset"):
+    if (
+        record["stream"]["official_data"]
+        and dataset.resizes_as_published
+        and not record["stream"]["design"].get("offset")
+    ):
         counts = {domain["samples"] for domain in record["domains"] if domain["name"] in dataset.corruptions}
         if record["stream"]["design"]["images"] == -1 and record["setting"] != "offline":
             require_equal("the image counts", counts, counts & set(dataset.official_counts()), "the official data")
     first = [(dataset.first_labels[index], label) for index, label in pairs if 0 <= index < len(dataset.first_labels)]
-    if record["stream"]["official_data"] and (
-        not dataset.published and dataset.name in DATASETS or any(a != b for a, b in first)
-    ):
+    is_unpublished = not dataset.published and dataset.name in DATASETS
+    if record["stream"]["official_data"] and (is_unpublished or any(a != b for a, b in first)):
         raise UserError("the record calls its images official, and they are not")
 
 
@@ -143,11 +145,8 @@ def check_stream(record: Record, keys: Keys, columns: Columns, labels_of: Labels
             labels = [labels_of(*domain) for domain in stage.domains]
             for number, (name, _) in enumerate(stage.domains):
                 indices, stated = (part[column][part["domain"] == number] for column in ("index", "label"))
-                if (
-                    indices.min() < 0
-                    or indices.max() >= len(labels[number])
-                    or (labels[number][indices] != stated).any()
-                ):
+                are_inside = 0 <= indices.min() <= indices.max() < len(labels[number])
+                if not are_inside or (labels[number][indices] != stated).any():
                     raise UserError(f"the labels of {name} differ from those of the local data")
             _check_order(part, labels, stream, classes, split)
         elif derivable:
@@ -160,11 +159,8 @@ def check_stream(record: Record, keys: Keys, columns: Columns, labels_of: Labels
         require_equal("the stream's fingerprint", record["stream"]["fingerprint"], exact, "the predictions")
     if labels_of:
         return []
-    unchecked = [
-        "the labels of a stream with unknown classes"
-        if streams.open_set_design(keys)
-        else "the labels, without --data-dir"
-    ]
+    is_open = streams.open_set_design(keys)
+    unchecked = ["the labels of a stream with unknown classes" if is_open else "the labels, without --data-dir"]
     if not derivable:
         unchecked.append("which images the seed draws, without --data-dir")
     if stream.count == -1 and not facts_of(record["dataset"]).severities:

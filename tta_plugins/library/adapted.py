@@ -181,10 +181,8 @@ class Adapted(Adapter):
         self._look_at_models(images := self.sample.typical(self._sources[0].mean))  # they may have come with a state
         export: Any = self.method.export
         members = export(images, view=view) if isinstance(self.method, CLESPPlus) else export(images)
-        if (
-            not (is_source := _weights_hash(members) == self.models)
-            and len(images) * self.monitor.each >= WANTED_SAMPLES
-        ):
+        is_source = _weights_hash(members) == self.models
+        if not is_source and len(images) * self.monitor.each >= WANTED_SAMPLES:
             self._require_no_worse(members, images)
         networks, mean, std = [member.network for member in members], members[0].mean, members[0].std
         gain = [vars(network).pop(filters.VIEW, None) for network in networks][0]

@@ -118,9 +118,8 @@ def distil(
         method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
         held_out: dict[str, Tensor] = {}
         for epoch in range(1, epochs + 1):
-            _learn_for_an_epoch(
-                method, _images(batches, learner, f"distil, epoch {epoch} of {epochs}"), usual, held_out
-            )
+            stream = _images(batches, learner, f"distil, epoch {epoch} of {epochs}")
+            _learn_for_an_epoch(method, stream, usual, held_out)
         if not method.steps or len(held_out) < 2:
             raise UserError(f"{len(method.answers)} different images are too few to distil from. Give some hundreds.")
         (average,) = method.networks()

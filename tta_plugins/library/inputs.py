@@ -35,9 +35,7 @@ def _mean_and_std(normalised: Normalisation | None) -> tuple[list[float], list[f
         mean, std = (torch.as_tensor(part, dtype=torch.float32).flatten() for part in normalised or (0.0, 1.0))
         mean, std = torch.broadcast_tensors(mean, std)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError(
-            f"normalised must be (mean, std), each a number or one per channel; not {normalised}."
-        ) from error
+        raise UserError(f"normalised must be (mean, std), as numbers or one per channel; not {normalised}.") from error
     if not (len(std) and (std > 0).all() and (mean + std).isfinite().all()):
         raise UserError(f"normalised needs a finite mean, and a std above 0; not {normalised}.")
     return for_unit_range(mean.tolist(), std.tolist())
@@ -61,10 +59,8 @@ def images_and_labels(batch: Any) -> Sequence[Any]:
         pictures = [value for value in batch.values() if isinstance(value, Tensor) and value.dim() == 4]
         if "pixel_values" not in batch and len(pictures) != 1:
             raise UserError(f"A batch has the keys {', '.join(map(str, batch))}. Put its images under pixel_values.")
-        return [
-            batch.get("pixel_values", next(iter(pictures), None)),
-            *(batch[k] for k in ("labels", "label") if k in batch),
-        ]
+        labels = [batch[key] for key in ("labels", "label") if key in batch]
+        return [batch["pixel_values"] if "pixel_values" in batch else pictures[0], *labels]
     return batch if isinstance(batch, list | tuple) and batch else [batch]
 
 

@@ -96,10 +96,8 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
     logits = method.adapt(images).detach()
     _require(torch.equal(images, _batch(3, sizes[0])), "leave the images as they are")
     _require(not (_are_probabilities(logits) or _are_probabilities(before)), "return logits, not probabilities")
-    _require(
-        not predicts_first or torch.allclose(logits, before, atol=1e-4),
-        "predict before it learns, or set predicts_first to False",
-    )
+    alike = torch.allclose(logits, before, atol=1e-4)
+    _require(alike or not predicts_first, "predict before it learns, or set predicts_first to False")
     if not depends_on_batch(method):
         with torch.no_grad():
             alike = torch.allclose(method.predict(images)[:, :1], method.predict(images[:1]), atol=1e-3)

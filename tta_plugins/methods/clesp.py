@@ -146,6 +146,8 @@ class CLESP(EnsembleMethod):
                 self._roll_back()
                 return unadapted
             logits = logits if ours > theirs else unadapted
+        else:
+            self.log(rollback=0.0, answered_by_adapted=1.0)
         if sum(samples):
             self.optimizer.apply_gradients(torch.stack(part_losses).sum())
         return logits

@@ -247,9 +247,8 @@ class CLESPPlus(EnsembleMethod):
         for member, centring in zip(self.members, self._centring(), strict=True):
             copy = Member.of(ordinary_copy(member))
             if candidate == SOURCE:
-                (copy if isinstance(member, Member) else copy.network).load_state_dict(
-                    self._source_weights(member), False
-                )
+                named_like_it = copy if isinstance(member, Member) else copy.network
+                named_like_it.load_state_dict(self._source_weights(member), strict=False)
                 copies.append(copy)
                 continue
             if view and self._view(candidate) == RESTORED:

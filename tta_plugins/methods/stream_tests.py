@@ -1,4 +1,4 @@
-"""What CLESP+ finds out without labels: the best candidate, a change, uneven classes, and classes in runs."""
+"""What CLESP+ finds out without labels: the best candidate, a change, uneven classes, and label correlation."""
 
 import math
 
@@ -81,7 +81,7 @@ def is_uneven(memory: Memory) -> bool:
 
 
 def log_prior(probs: Tensor, memory: Memory) -> Tensor | float:
-    """Takes note of a batch's answers. Where classes come in runs, an image's prior is its neighbours' mean."""
+    """Takes note of a batch's answers. In a label-correlated stream, an image's prior is its neighbours' mean."""
     answers = memory.last("answers", probs, SPAN)
     memory.values["uneven"] = uneven = float(concentration(answers.sum(0), answers.square().sum())) > UNEVEN
     if _neighbours_are_alike(answers):

@@ -1,4 +1,4 @@
-"""TDA: caches of confident and of doubtful features, and no gradient (Karmanov et al., 2024, arXiv:2403.18293)."""
+"""TDA: caches of confident and of uncertain features, and no gradient (Karmanov et al., 2024, arXiv:2403.18293)."""
 
 import math
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ from tta_plugins.core.optim import without_autocast
 from tta_plugins.declarations import option, register
 from tta_plugins.models.zero_shot import require_zero_shot
 
-DOUBTFUL = (0.2, 0.5)  # entropy in nats over the most possible in bits, as its authors' code has it
-LIKELY = 0.03  # the probability from which a doubtful image counts against a class
+UNCERTAIN = (0.2, 0.5)  # entropy in nats over the most possible in bits, as its authors' code has it
+LIKELY = 0.03  # the probability from which an uncertain image counts against a class
 
 
 class _Cache(nn.Module):
@@ -59,7 +59,7 @@ class TDA(CropMethod):
         probs, predicted = logits.softmax(1).mean(0), logits.mean(0).argmax()
         uncertainty = entropy(logits.log_softmax(1).logsumexp(0))
         self.positive.offer(int(predicted), feature, uncertainty, F.one_hot(predicted, self.classes))
-        if DOUBTFUL[0] < uncertainty / math.log2(self.classes) < DOUBTFUL[1]:
+        if UNCERTAIN[0] < uncertainty / math.log2(self.classes) < UNCERTAIN[1]:
             self.negative.offer(int(predicted), feature, uncertainty, probs > LIKELY)
 
     def _views_of_each(self, images: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
@@ -77,8 +77,8 @@ class TDA(CropMethod):
             if remember:  # first, so an image can match itself
                 self._remember(feature, logits)
             with without_autocast(images):
-                support, doubt = self.positive(feature, self.beta), self.negative(feature, 1.0)
-            answers.append(logits.mean(0) + self.alpha * support - self.negative_alpha * doubt)
+                support, against = self.positive(feature, self.beta), self.negative(feature, 1.0)
+            answers.append(logits.mean(0) + self.alpha * support - self.negative_alpha * against)
         return torch.stack(answers)
 
     def adapt(self, images: Tensor) -> Tensor:

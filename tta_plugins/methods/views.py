@@ -116,19 +116,15 @@ class PerMemberWithViews(PerMember):
     def _weighed(self, images: Tensor, answer_as_given: Callable[[Tensor], Tensor]) -> Tensor:
         with torch.no_grad():
             despeckled, restored = (view_of(name, images, self.memory) for name in (DESPECKLED, RESTORED))
-            logits = {
-                DESPECKLED: on_mirrored(super().predict, despeckled) if self.flip else super().predict(despeckled)
-            }
-            logits[RESTORED] = super().predict(restored)
+            answer = on_mirrored(super().predict, despeckled) if self.flip else super().predict(despeckled)
+            logits = {DESPECKLED: answer, RESTORED: super().predict(restored)}
         logits[GIVEN] = answer_as_given(images)  # last, since it may learn
         scores = {name: score(name, each, len(images), self.memory) for name, each in logits.items()}
         return weighted_mean(logits, scores, SHARPNESS)
 
     def adapt(self, images: Tensor) -> Tensor:
-        logits = self._weighed(images, super().adapt)
-        return torch.stack(
-            [correct_prior(each) if flag else each for flag, each in zip(self.corrects, logits, strict=True)]
-        )
+        by_member = zip(self.corrects, self._weighed(images, super().adapt), strict=True)
+        return torch.stack([correct_prior(logits) if corrects else logits for corrects, logits in by_member])
 
     def predict(self, images: Tensor) -> Tensor:
         with self.memory.left_as_it_is():

@@ -72,12 +72,10 @@ def _adapted(state: State, module: Any) -> None:
     last_images, monitor = state.pop("_extra_state", None), state["monitor._extra_state"]
     if isinstance(monitor, tuple | list):
         last_images, monitor = monitor[2], _monitor_of_the_second_release(monitor)
-    images, waiting = _one_by_one(last_images), [(image, number) for number, image in monitor["waiting"]]
+    images = _one_by_one(last_images)
     state["sample.kept_images"] = [(image, monitor["seen"] - len(images) + n) for n, (image, _) in enumerate(images)]
-    state["monitor.waiting.kept_images"] = waiting
-    state["monitor._extra_state"] = {"answers": torch.full((1024, 2, 3), torch.nan)} | {
-        k: v for k, v in monitor.items() if k != "waiting"
-    }
+    state["monitor.waiting.kept_images"] = [(image, number) for number, image in monitor["waiting"]]
+    state["monitor._extra_state"] = {"answers": torch.full((1024, 2, 3), torch.nan)} | monitor
     state |= _take(state, "schedule.")
     _adapter(state, module)
     state["_extra_state"]["models"] = tensors_hash(_take(state, "unadapted.").values())

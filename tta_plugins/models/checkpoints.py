@@ -19,6 +19,7 @@ from tta_plugins.utils.files import replacing
 
 log = logging.getLogger(__name__)
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "last")
+_HEAD = re.compile(r"(^|\.)(fc|heads?|classifier|linear)\.(?!.*(attn|mlp|blocks))")
 _AVERAGES = ("state_dict_ema", "model_ema")
 
 
@@ -80,9 +81,7 @@ def classes_in(path: Path) -> int:
     """By the weights of its head: the last layer that is named like one, or else the last of all."""
     layers = {name: value for name, value in read_weights(path).items() if value.dim() > 1 and name != VIEW}
     # A safetensors file is sorted by name, so the numbers of a head's layers decide.
-    heads = [
-        name for name in layers if re.search(r"(^|\.)(fc|heads?|classifier|linear)\.(?!.*(attn|mlp|blocks))", name)
-    ]
+    heads = list(filter(_HEAD.search, layers))
     last = max(heads, key=lambda name: ("aux" not in name.lower(), "classifier" in name, name), default=None)
     return len(layers[last or list(layers)[-1]]) if layers else 0
 
@@ -97,9 +96,7 @@ def _matching(
     prefixes = {name.removesuffix(key) for name in weights for key in needed[:1] if f".{name}".endswith(f".{key}")}
     whole = sorted(prefix for prefix in prefixes if all(prefix + key in weights for key in needed))
     if len(whole) > 1 and "" not in whole:
-        raise UserError(
-            f"{path} holds the network more than once, under {' and '.join(whole)} Save the one to use alone."
-        )
+        raise UserError(f"{path} holds the network more than once, under {' and '.join(whole)} Save one alone.")
     prefix = min(whole or prefixes or [""], key=len)
     inside = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
     problems = {

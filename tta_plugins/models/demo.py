@@ -8,7 +8,7 @@ from filelock import FileLock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.core.augment import random_pose
+from tta_plugins.core.augment import random_affine
 from tta_plugins.data.demo import Demo
 from tta_plugins.data.digits import Frames, digits
 from tta_plugins.errors import UserError
@@ -48,7 +48,7 @@ def _loss(network: nn.Module, frames: Frames | None) -> Tensor:
         return F.cross_entropy(logits_of(network, images.movedim(3, 1) / 255), masks.flatten())
     images, labels = digits(held_out=False)
     rows = torch.randint(len(images), (_BATCH,))
-    return F.cross_entropy(network(random_pose(images[rows], _BATCH, 0.06, "border")), labels[rows])
+    return F.cross_entropy(network(random_affine(images[rows], _BATCH, 0.06, "border")), labels[rows])
 
 
 def _train(name: str) -> nn.Module:

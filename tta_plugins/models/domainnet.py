@@ -44,9 +44,8 @@ class BottleneckResNet(nn.Module):
 
     def added_parameters(self) -> list[nn.Parameter]:
         """Those that ImageNet did not train, which AdaContrast adapts faster."""
-        return [
-            weight for name in ("encoder.0.fc", "encoder.1", "fc") for weight in self.get_submodule(name).parameters()
-        ]
+        layers = map(self.get_submodule, ("encoder.0.fc", "encoder.1", "fc"))
+        return [weight for layer in layers for weight in layer.parameters()]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.fc(self.encoder(images))

@@ -43,9 +43,8 @@ def _dct_matrix(images: Tensor, axis: int) -> Tensor:
 
 def dct(images: Tensor, inverse: bool = False) -> Tensor:
     """The orthonormal cosine transform over colour, height and width."""
-    colours, down, across = (
-        _dct_matrix(images, axis).t() if inverse else _dct_matrix(images, axis) for axis in (1, 2, 3)
-    )
+    matrices = (_dct_matrix(images, axis) for axis in (1, 2, 3))
+    colours, down, across = (matrix.t() if inverse else matrix for matrix in matrices)
     return down @ torch.einsum("dc,bchw->bdhw", colours, images.float()) @ across.t()
 
 

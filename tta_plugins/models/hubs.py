@@ -13,7 +13,7 @@ from PIL.Image import Resampling
 from torchvision.models import ResNet50_Weights, segmentation
 
 from tta_plugins.data.downloads import DEMO_HINT, Remote, download
-from tta_plugins.data.images import IMAGENET_CROP, Framing, TorchvisionFraming
+from tta_plugins.data.images import IMAGENET_CROP, ResizeCrop, TorchvisionResizeCrop
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.errors import UserError, choose, first_line
 from tta_plugins.models.checkpoints import harmless_extras, load_weights, read_weights
@@ -31,9 +31,7 @@ def torchvision_name(text: str) -> str:
     architecture = choose("torchvision model", typed, torchvision_names())
     tags = [weights.name for weights in torchvision.models.get_model_weights(architecture)]
     if not tag:
-        raise UserError(
-            f"Name the weights, as in torchvision:{architecture}:{tags[0]}. Choose from: {', '.join(tags)}."
-        )
+        raise UserError(f"Name the weights, as in torchvision:{architecture}:{tags[0]}. It has {', '.join(tags)}.")
     return f"{architecture}:{choose(f'weights of {architecture}', tag, tags)}"
 
 
@@ -54,18 +52,16 @@ def torchvision_side(name: str) -> int:
     return getattr(_torchvision_weights(name).transforms(), "crop_size", [0])[0]
 
 
-def torchvision_framing(name: str) -> Framing:
+def torchvision_resize_crop(name: str) -> ResizeCrop:
     inputs = _torchvision_weights(name).transforms()
     kept = inputs.crop_size[0] / inputs.resize_size[0]
-    return TorchvisionFraming(False, kept, Resampling[inputs.interpolation.name])
+    return TorchvisionResizeCrop(False, kept, Resampling[inputs.interpolation.name])
 
 
 def _as_its_tag_builds_it(architecture: str, weights: Any, saved: Iterable[str]) -> dict[str, Any]:
     """The arguments that torchvision adds only when it loads the weights itself."""
     if hasattr(segmentation, architecture):
-        return {"weights_backbone": None} | (
-            {"aux_loss": True} if any("aux_classifier" in key for key in saved) else {}
-        )
+        return {"weights_backbone": None, "aux_loss": any("aux_classifier" in key for key in saved)}
     if architecture in ("googlenet", "inception_v3"):
         has_side_heads = any({"aux1", "AuxLogits"} & set(key.split(".")) for key in saved)
         return {"transform_input": True, "init_weights": False, "aux_logits": has_side_heads}
@@ -99,13 +95,15 @@ def timm_side(name: str) -> int:
     return inputs.input_size[-1] if inputs else 224
 
 
-def timm_framing(name: str) -> Framing:
+def timm_resize_crop(name: str) -> ResizeCrop:
     import timm
 
     inputs = timm.get_pretrained_cfg(name)
     if not inputs:
         return IMAGENET_CROP
-    return TorchvisionFraming(inputs.crop_mode == "squash", inputs.crop_pct, Resampling[inputs.interpolation.upper()])
+    return TorchvisionResizeCrop(
+        inputs.crop_mode == "squash", inputs.crop_pct, Resampling[inputs.interpolation.upper()]
+    )
 
 
 def _timm_from_checkpoint(name: str, classes: int, checkpoint: Path) -> tuple[Any, int]:
@@ -114,9 +112,8 @@ def _timm_from_checkpoint(name: str, classes: int, checkpoint: Path) -> tuple[An
 
     first = getattr(timm.get_pretrained_cfg(name), "first_conv", None)
     suffix = f".{first[0] if isinstance(first, tuple | list) else first}.weight"
-    grey = any(
-        f".{key}".endswith(suffix) and value.shape[1:2] == (1,) for key, value in read_weights(checkpoint).items()
-    )
+    weights = read_weights(checkpoint)
+    grey = any(f".{key}".endswith(suffix) and value.shape[1:2] == (1,) for key, value in weights.items())
     arguments: dict[str, Any] = {"in_chans": 1} if grey else {}
     if name.partition(".")[0] == "fbnetc_100":  # timm sets this only when it loads the weights itself
         arguments["bn_eps"] = 1e-3

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tta_plugins.data.images import Framing
+from tta_plugins.data.images import ResizeCrop
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.member import Member
@@ -17,7 +17,7 @@ _TOLERANCE = 0.03  # of the pixels' range: resampling differs a little between l
 
 class Preprocessing(NamedTuple):
     side: int
-    framing: Framing
+    resize_crop: ResizeCrop
     mean: list[float]
     std: list[float]
 
@@ -41,7 +41,7 @@ def _normalisation(title: str, processor: Any) -> tuple[list[float], list[float]
     return mean.tolist(), (std**2 if divides_twice else std).tolist()
 
 
-def _possible_framings(processor: Any, side: int) -> list[Framing]:
+def _possible_resize_crops(processor: Any, side: int) -> list[ResizeCrop]:
     """Processors use the same keys for different things, so every reading of them is tried."""
     resample: int
     if timm := getattr(processor, "data_config", None):
@@ -51,9 +51,8 @@ def _possible_framings(processor: Any, side: int) -> list[Framing]:
         scaled, resample = size.get("shortest_edge") or size["height"], int(processor.resample)
         shares = [getattr(processor, "crop_pct", None) or side / scaled, side / (crop.get("height") or side)]
         squashes = not size.get("shortest_edge")
-    return [
-        Framing(squash, kept, resample) for kept in (*shares, 1.0, 224 / 256) for squash in (squashes, not squashes)
-    ]
+    fractions = (*shares, 1.0, 224 / 256)
+    return [ResizeCrop(squash, kept, resample) for kept in fractions for squash in (squashes, not squashes)]
 
 
 def read_processor(title: str, processor: Any) -> Preprocessing:
@@ -62,8 +61,11 @@ def read_processor(title: str, processor: Any) -> Preprocessing:
     if theirs.ndim != 3 or theirs.shape[1] != theirs.shape[2]:
         raise UserError(f"{title} takes images that are not square. Give it as a python: member.")
     side, pixels = theirs.shape[1], theirs.transpose(1, 2, 0) * std + mean
-    framings = _possible_framings(processor, side)
-    gaps = [np.abs(np.asarray(framing.apply((side, side), picture)) / 255 - pixels).mean() for framing in framings]
+    resize_crops = _possible_resize_crops(processor, side)
+    gaps = [
+        np.abs(np.asarray(resize_crop.apply((side, side), picture)) / 255 - pixels).mean()
+        for resize_crop in resize_crops
+    ]
     # The first that is as good as any, so that rounding does not choose between equals.
     best = next(number for number, gap in enumerate(gaps) if gap <= min(gaps) + _TOLERANCE / 10)
     if gaps[best] > _TOLERANCE:
@@ -71,7 +73,7 @@ def read_processor(title: str, processor: Any) -> Preprocessing:
             f"{title}: its image processor does something to a picture that is not repeated here, and the pixels "
             f"differ by {gaps[best]:.0%} of their range. Give it as a python: member, with prepared images."
         )
-    return Preprocessing(side, framings[best], mean, std)
+    return Preprocessing(side, resize_crops[best], mean, std)
 
 
 def load(kind: str, name: str, **options: Any) -> Any:

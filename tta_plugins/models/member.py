@@ -136,9 +136,8 @@ class Member(nn.Module):
         """Features and classes, before any image is seen: by the named head, or the last linear layer."""
         if isinstance(self.network, torch.jit.ScriptModule):
             raise UserError("This method needs the model's head, which a scripted or traced model does not give away.")
-        linear = [
-            layer for layer in self.network.get_submodule(self.head_name).modules() if hasattr(layer, "in_features")
-        ]
+        head = self.network.get_submodule(self.head_name)
+        linear = [layer for layer in head.modules() if hasattr(layer, "in_features")]
         if not linear:
             raise UserError("This method works on the features that a linear head is given, and the model has none.")
         sizes: Any = linear[-1]
@@ -184,9 +183,8 @@ class Member(nn.Module):
         try:
             outputs = self(images)
         except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError) as error:
-            raise UserError(
-                f"{self.name} fails on images of shape {tuple(images.shape)}: {first_line(error)}"
-            ) from error
+            shape = tuple(images.shape)
+            raise UserError(f"{self.name} fails on images of shape {shape}: {first_line(error)}") from error
         anatomy.require_logits(self.name, outputs)
         self.segments = outputs.dim() == 4
         if not outputs.isfinite().all():

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tta_plugins.data.demo import Demo
-from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing
+from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop
 from tta_plugins.errors import UserError, choose, first_line, unknown
 from tta_plugins.models import cifar, demo, domainnet, hubs, huggingface, towers
 from tta_plugins.models.checkpoints import classes_in, load_weights, read_weights
@@ -40,8 +40,8 @@ class Provider:
     standard_name: Callable[[str, str], str]  # from the name as typed and the data set's family; it loads nothing
     build: Callable[["MemberSpec", Needs], Member]
     side: Callable[[str], int] = lambda name: 0  # of the training images, where the name alone tells
-    framing: Callable[[str], Framing] = lambda name: CENTRE_CROP  # of a user's own photographs
-    published_framing: Callable[[str], Framing] = lambda name: IMAGENET_CROP  # in its own evaluation on ImageNet
+    resize_crop: Callable[[str], ResizeCrop] = lambda name: CENTRE_CROP  # of a user's own photographs
+    published_resize_crop: Callable[[str], ResizeCrop] = lambda name: IMAGENET_CROP  # in its own evaluation on ImageNet
     file_stem: Callable[[str, int], str] | None = None  # in MODEL.WEIGHTS_DIR, by name and class count
     is_users_code: bool = False
 
@@ -124,7 +124,7 @@ _ENTRIES = [
         lambda name, family: hubs.torchvision_name(name),
         lambda spec, needs: hubs.torchvision_member(spec.name, needs.classes, spec.checkpoint),
         side=hubs.torchvision_side,
-        published_framing=hubs.torchvision_framing,
+        published_resize_crop=hubs.torchvision_resize_crop,
     ),
     Provider(
         "timm",
@@ -132,7 +132,7 @@ _ENTRIES = [
         lambda name, family: choose("timm model", name, hubs.timm_names()),
         lambda spec, needs: hubs.timm_member(spec.name, needs.classes, spec.checkpoint),
         side=hubs.timm_side,
-        published_framing=hubs.timm_framing,
+        published_resize_crop=hubs.timm_resize_crop,
     ),
     Provider(
         "hf",
@@ -140,8 +140,8 @@ _ENTRIES = [
         lambda name, family: name,
         _hf_member,
         side=lambda name: huggingface.preprocessing(name).side,
-        framing=lambda name: huggingface.preprocessing(name).framing,
-        published_framing=lambda name: huggingface.preprocessing(name).framing,
+        resize_crop=lambda name: huggingface.preprocessing(name).resize_crop,
+        published_resize_crop=lambda name: huggingface.preprocessing(name).resize_crop,
     ),
     Provider(
         "open_clip",
@@ -149,8 +149,8 @@ _ENTRIES = [
         lambda name, family: towers.open_clip_name(name),
         partial(_zero_shot, towers.open_clip_towers),
         side=lambda name: towers.open_clip_preprocessing(name).side,
-        framing=lambda name: towers.open_clip_preprocessing(name).framing,
-        published_framing=lambda name: towers.open_clip_preprocessing(name).framing,
+        resize_crop=lambda name: towers.open_clip_preprocessing(name).resize_crop,
+        published_resize_crop=lambda name: towers.open_clip_preprocessing(name).resize_crop,
     ),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     Provider(

@@ -8,7 +8,7 @@ from PIL.Image import Resampling
 from torch import Tensor, nn
 
 from tta_plugins.config.files import read_text
-from tta_plugins.data.images import TorchvisionFraming
+from tta_plugins.data.images import TorchvisionResizeCrop
 from tta_plugins.errors import UserError, choose, first_line
 from tta_plugins.models.checkpoints import harmless_extras, read_weights
 from tta_plugins.models.huggingface import Preprocessing, load, preprocessing
@@ -101,9 +101,8 @@ def _stated(architecture: str, weights: str) -> dict[str, Any]:
             return config.get("preprocess_cfg", {}) | {"quick_gelu": config.get("model_cfg", {}).get("quick_gelu")}
         except (ValueError, AttributeError, TypeError) as error:
             raise UserError(f"{beside} is damaged: {first_line(error)}") from error
-    tags = [
-        library.get_pretrained_cfg(architecture, tag) for tag in library.list_pretrained_tags_by_model(architecture)
-    ]
+    names = library.list_pretrained_tags_by_model(architecture)
+    tags = [library.get_pretrained_cfg(architecture, name) for name in names]
     if len({(tuple(tag["mean"]), tuple(tag["std"])) for tag in tags}) > 1:
         raise UserError(f"The weights of {architecture} differ in their normalisation. State this file's in {beside}.")
     return {name: value for tag in tags[:1] for name, value in tag.items() if all(t.get(name) == value for t in tags)}
@@ -115,7 +114,7 @@ def open_clip_preprocessing(name: str) -> Preprocessing:
     side = library.get_model_config(architecture)["vision_cfg"].get("image_size", 224)
     resample = Resampling[stated.get("interpolation", "bicubic").upper()]
     mean, std = stated.get("mean", library.OPENAI_DATASET_MEAN), stated.get("std", library.OPENAI_DATASET_STD)
-    return Preprocessing(side, TorchvisionFraming(stated.get("resize_mode") == "squash", 1.0, resample), mean, std)
+    return Preprocessing(side, TorchvisionResizeCrop(stated.get("resize_mode") == "squash", 1.0, resample), mean, std)
 
 
 def open_clip_towers(name: str) -> Towers:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta_plugins.config.files import read_text
-from tta_plugins.data.images import Framing, in_number_order
+from tta_plugins.data.images import ResizeCrop, in_number_order
 from tta_plugins.errors import UserError, first_line
 from tta_plugins.models.huggingface import Preprocessing
 from tta_plugins.models.member import Frame, Member
@@ -23,9 +23,8 @@ from tta_plugins.utils.console import progress
 from tta_plugins.utils.files import fingerprint, user_path
 
 ONE = "a photo of a {}."
-_WITH_ID = re.compile(
-    r"(n\d{8}|\d+)[\s:,.;_-]+[\"']?(.*?[^\W\d].*?)[\"']?,?"
-)  # as in `n01440764 tench` or `0: 'tench',`
+# As in `n01440764 tench` or `0: 'tench',`.
+_WITH_ID = re.compile(r"(n\d{8}|\d+)[\s:,.;_-]+[\"']?(.*?[^\W\d].*?)[\"']?,?")
 ENSEMBLES = {"ensemble": "OPENAI_IMAGENET_TEMPLATES", "seven": "SIMPLE_IMAGENET_TEMPLATES"}  # in open_clip
 
 
@@ -91,9 +90,7 @@ def readable(names: Sequence[str]) -> list[str]:
     if all(re.fullmatch(r"n\d{8}", name) for name in names):
         return _imagenet_names(names)
     if strays := [name for name in names if re.search(r"\bn\d{8}\b|^#|^[\[\]{}]$|\t", name)]:
-        raise UserError(
-            f"{strays[0]!r} is no class name. Give one name for each class, in a config as CLIP.CLASS_NAMES."
-        )
+        raise UserError(f"{strays[0]!r} is no class name. Give one for each class, in a config as CLIP.CLASS_NAMES.")
     if all(re.fullmatch(r"(class|label)?[ _-]?\d+", name, re.IGNORECASE) for name in names):
         raise UserError(
             f"The classes are called {names[0]}, {names[1]} and so on, and a zero-shot member needs their names. Give "
@@ -143,9 +140,7 @@ def names_of(keys: Mapping[str, Any], classes: Sequence[str]) -> list[str]:
         return [spelled[name_key(name)] for name in classes]
     named = dict(zip(classes if keys["CORRUPTION.CLASSES"] else _numbers_in_order(classes), given, strict=True))
     if moved := [own for own, name in named.items() if name_key(own) in spelled.keys() - {name_key(name)}]:
-        raise UserError(
-            f"CLIP.CLASS_NAMES is in another order than the classes: it calls {moved[0]} '{named[moved[0]]}'."
-        )
+        raise UserError(f"CLIP.CLASS_NAMES is in another order: it calls {moved[0]} '{named[moved[0]]}'.")
     return [named[name] for name in classes]
 
 
@@ -222,9 +217,9 @@ class Towers(NamedTuple):
     published: bool
 
 
-def frame_of(size: tuple[int, int], framing: Framing) -> Frame:
+def frame_of(size: tuple[int, int], resize_crop: ResizeCrop) -> Frame:
     """`size` is the width and the height."""
-    return Frame(size[1], size[0], framing.squash, framing.kept, framing.resample == Resampling.BICUBIC)
+    return Frame(size[1], size[0], resize_crop.squash, resize_crop.kept, resize_crop.resample == Resampling.BICUBIC)
 
 
 @torch.no_grad()
@@ -252,9 +247,9 @@ def zero_shot_member(
     text_weights = fingerprint(*(weight.detach().numpy().tobytes() for weight in towers.text.parameters()))
     features = _text_features(towers.text.eval(), by_class, device)
     network = ZeroShot(towers.image, features, towers.scale, towers.bias, names, partial(_text_tower, load))
-    side, framing, mean, std = towers.preprocessing
+    side, resize_crop, mean, std = towers.preprocessing
     member = Member(network, mean, std, side=side, head="head", published=towers.published)
-    member.frame = frame_of((side, side), framing)
+    member.frame = frame_of((side, side), resize_crop)
     # These stand for the text features, whose last digits differ from one machine to the next.
     member.prompts_hash = fingerprint(by_class)
     member.marks += [text_weights, str(towers.scale)]

@@ -91,7 +91,7 @@ def _likeness_of_neighbours(predicted: np.ndarray) -> tuple[float, float]:
     return (repeats - chance) / possible, np.sqrt(chance * (1 - chance) / len(predicted)) / possible
 
 
-def comes_in_runs(source: Answers) -> bool:
+def is_label_correlated(source: Answers) -> bool:
     if len(source.predicted) < LEAST_SAMPLES:
         return False
     likeness, standard_error = _likeness_of_neighbours(source.predicted)
@@ -99,13 +99,13 @@ def comes_in_runs(source: Answers) -> bool:
 
 
 def harm(adapted: Answers, source: Answers, classes: int, minds_order: bool) -> float:
-    """The sum of four signs of harm. `minds_order` says that the method takes each batch's statistics whole."""
+    """The sum of four indicators. `minds_order` says that the method takes each batch's statistics whole."""
     agreed = adapted.predicted == source.predicted
     less_sure = np.mean(adapted.margin[agreed] <= source.margin[agreed]) - 0.5 if agreed.mean() >= LEAST_AGREED else 0
     confidence_lost = (source.confidence.mean() - adapted.confidence.mean()) / (1 - 1 / classes)
     narrowed = max(0, class_concentration(adapted.predicted, classes) - class_concentration(source.predicted, classes))
-    in_runs = max(0, _likeness_of_neighbours(source.predicted)[0]) if minds_order else 0
-    return float(0.5 * less_sure + 0.5 * confidence_lost + 4 * narrowed * (1 - agreed.mean()) + in_runs)
+    correlation = max(0, _likeness_of_neighbours(source.predicted)[0]) if minds_order else 0
+    return float(0.5 * less_sure + 0.5 * confidence_lost + 4 * narrowed * (1 - agreed.mean()) + correlation)
 
 
 def verdict(adapted: Answers, source: Answers, classes: int, minds_order: bool) -> str:

@@ -188,17 +188,14 @@ def from_bytes(content: bytes, most_bytes: int) -> Columns:
             if sum(item.file_size for item in archive.infolist()) > most_bytes:
                 raise ValueError(f"it unpacks to more than {most_bytes:,} bytes")
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            names = (
-                OF_FRAMES if "confusion" in arrays else (*STORED, *(OF_SOURCE if "source_members" in arrays else ()))
-            )
-            columns = {name: arrays[name] for name in names}
+            of_images = (*STORED, *(OF_SOURCE if "source_members" in arrays else ()))
+            columns = {name: arrays[name] for name in (OF_FRAMES if "confusion" in arrays else of_images)}
             columns |= {name: arrays[name] for name in OPTIONAL if name in arrays}
     except Exception as error:  # those of zipfile, zlib and NumPy share no base class
         raise UserError(f"the predictions cannot be read: {first_line(error)}") from error
     for name, values in columns.items():
-        is_array = isinstance(values, np.ndarray) and values.ndim == (
-            4 if name == "confusion" else 1 + name.endswith("members")
-        )
+        dimensions = 4 if name == "confusion" else 1 + name.endswith("members")
+        is_array = isinstance(values, np.ndarray) and values.ndim == dimensions
         well_formed = is_array and (values.dtype == OPTIONAL[name] if name in OPTIONAL else values.dtype.kind in "iu")
         if not well_formed or (name != "confusion" and len(values) != len(columns["domain"])):
             raise UserError(f"the predictions' column '{name}' has the wrong type or shape")

@@ -254,9 +254,7 @@ def method_notes(record: Record) -> list[str]:
     if all(domain.get("steps") == 0 for domain in record["domains"]):
         notes.append("It never took a step, so it learned nothing.")
     if record["hyperparameters"].get("CLESP.BN") == "frozen":
-        notes.append(
-            "As in its paper, it keeps BatchNorm's stored statistics. Most of the baselines' gain is from new ones."
-        )
+        notes.append("As in its paper, it keeps BatchNorm's stored statistics. The baselines gain most from new ones.")
     return notes
 
 
@@ -265,7 +263,7 @@ def caveat(record: Record) -> str:
     dataset = facts_of(record["dataset"])
     if not dataset.published:
         return dataset.caveat
-    doubts = [] if record["stream"]["official_data"] else [f"the images are not the official {dataset.title}"]
+    reasons = [] if record["stream"]["official_data"] else [f"the images are not the official {dataset.title}"]
     if not all(member["published"] for member in record["members"]):
-        doubts.append("the weights are not the published ones")
-    return f"Stand-in figures: {' and '.join(doubts)}." if doubts else ""
+        reasons.append("the weights are not the published ones")
+    return f"Stand-in figures: {' and '.join(reasons)}." if reasons else ""

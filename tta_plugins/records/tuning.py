@@ -30,16 +30,11 @@ def _corruption(domain: str, keys: Mapping[str, Any]) -> str:
 def meets_tuning_data(keys: Mapping[str, Any]) -> bool:
     """Whether the stream may hold an image that was tuned on, under the same corruption at any severity."""
     (first, end), (tuned_first, tuned_end) = _span(keys, "CORRUPTION"), _span(keys, "TUNED")
-    domains, tuned = (
-        {_corruption(name, keys) for name in keys.get(key, [])} for key in ("CORRUPTION.TYPE", "TUNED.TYPE")
-    )
+    domains = {_corruption(name, keys) for name in keys.get("CORRUPTION.TYPE", [])}
+    tuned = {_corruption(name, keys) for name in keys.get("TUNED.TYPE", [])}
     share_a_domain = not domains or not tuned or bool(domains & tuned)  # none listed: all
-    return (
-        keys["TUNED.DATASET"] == keys["CORRUPTION.DATASET"]
-        and share_a_domain
-        and first < tuned_end
-        and tuned_first < end
-    )
+    share_an_image = first < tuned_end and tuned_first < end
+    return keys["TUNED.DATASET"] == keys["CORRUPTION.DATASET"] and share_a_domain and share_an_image
 
 
 def describe_data(keys: Mapping[str, Any]) -> str:
@@ -47,13 +42,9 @@ def describe_data(keys: Mapping[str, Any]) -> str:
     named = [] if not domains or domains == list(dataset.corruptions) else [", ".join(domains)]
     if domains and domains == list(dataset.extra_corruptions):
         named = ["the held-out corruptions"]
-    images = (
-        f"images {first + 1:,} to {end:,}"
-        if end < math.inf
-        else f"images from {first + 1:,}"
-        if first
-        else "all images"
-    )
+    images = f"images from {first + 1:,}" if first else "all images"
+    if end < math.inf:
+        images = f"images {first + 1:,} to {end:,}"
     return ", ".join([dataset.title, *named, images])
 
 
@@ -80,13 +71,10 @@ def of_keys(keys: Mapping[str, Any]) -> Tuning | None:
 
 
 def describe(tuning: Tuning) -> str:
-    rule, values = (
-        _RULES.get(tuning["rule"], tuning["rule"]),
-        ", ".join(f"{k} {v}" for k, v in tuning["values"].items()),
-    )
-    text = f"Tuned on {tuning['data']}; by {rule}; best of {tuning['trials']} trials" + (
-        f": {values}." if values else "."
-    )
+    rule = _RULES.get(tuning["rule"], tuning["rule"])
+    values = ", ".join(f"{key} {value}" for key, value in tuning["values"].items())
+    text = f"Tuned on {tuning['data']}; by {rule}; best of {tuning['trials']} trials"
+    text += f": {values}." if values else "."
     if tuning["changed"]:
         text += f" Changed by hand since: {', '.join(map(str, tuning['changed']))}."
     return text + (" That data overlaps the test stream." if tuning["on_test_data"] else "")

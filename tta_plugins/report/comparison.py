@@ -117,12 +117,7 @@ def _lines(row: Row, record: Record) -> Iterator[dict[str, Any]]:
     whole |= {name: record[name] for name in ("seed", "seconds", "peak_memory_mb")}
     scores = [name for name, score in SCORES.items() if not (score.follows_rule and under_another_rule)]
     for position, domain in enumerate(record["domains"]):
-        line = {
-            "position": position,
-            "round": domain["round"],
-            "corruption": domain["name"],
-            "value": row.value(domain),
-        }
+        line = dict(position=position, round=domain["round"], corruption=domain["name"], value=row.value(domain))
         line |= {name: domain.get("scores", {}).get(name) for name in scores} | {"clean": domain.get("clean_error")}
         line |= {name: domain.get("health", {}).get(name) for name in AVERAGED}
         line |= {f"member {number}": value for number, value in enumerate(domain[f"member_{metric}s"])}
@@ -159,9 +154,8 @@ class Comparison:
         numbered = [(number, row, record) for number, row in enumerate(self.rows) for record in row.records]
         frame = pd.DataFrame(line | {"row": n} for n, row, record in numbered for line in _lines(row, record))
         frame = frame.reindex(columns=list(dict.fromkeys([*frame.columns, *SCORES])))
-        return frame.astype(
-            dict.fromkeys(frame.columns.difference(["row", "seed", "position", "round", "corruption"]), float)
-        )
+        figures = frame.columns.difference(["row", "seed", "position", "round", "corruption"])
+        return frame.astype(dict.fromkeys(figures, float))
 
     def by_run(self, column: str = "value", across: str | None = None) -> Any:
         """Means, indexed by row and seed. `across` names what becomes the columns."""
@@ -282,20 +276,15 @@ def _comparison(marks: dict[str, Any], runs: list[Run], combine: str | None) -> 
     comparison = Comparison(_shared_facts(runs[0].record), marks, [])
     for _, seeds in (part for group in _grouped(runs, _row_key) for part in _consistent(group, _row_marks)):
         repeats = _grouped(sorted(seeds, key=lambda run: run.record["seed"]), lambda run: run.record["seed"])
-        comparison.notes += [
-            f"Left out: {run.origin} repeats {same[0].origin}." for same in repeats for run in same[1:]
-        ]
+        for kept, *others in repeats:
+            comparison.notes += [f"Left out: {run.origin} repeats {kept.origin}." for run in others]
         record = seeds[0].record
         comparison.rows.append(Row([same[0] for same in repeats], combine or record["combine"]))
     _tell_apart(comparison.rows)
     for row in comparison.rows:
-        own_code = any(
-            value for record in row.records for value in _marks(record, ("method's code", "members' code")).values()
-        )
-        if own_code and not all("inputs" in record for record in row.records):
-            comparison.notes.append(
-                f"{row.name}: some seeds were recorded without a hash of their code, which may differ."
-            )
+        hashes = [_marks(record, ("method's code", "members' code")) for record in row.records]
+        if any(any(each.values()) for each in hashes) and not all("inputs" in record for record in row.records):
+            comparison.notes.append(f"{row.name}: some seeds were recorded without a hash of their code.")
     sign = comparison.metric.sign
     comparison.rows.sort(key=lambda row: (-sign * np.nan_to_num(row.means.mean()), row.name))
     all_seeds = {seed for row in comparison.rows for seed in row.seeds}
@@ -344,11 +333,8 @@ def compare(runs: Iterable[Run], combine: str | None = None) -> list[Comparison]
     for comparison in comparisons[1:]:
         first = comparisons[0]
         differing = [name for name, value in comparison.facts.items() if value != first.facts[name]]
-        differing = differing or [
-            name.partition(" at seed")[0]
-            for name, mark in comparison.marks.items()
-            if first.marks.get(name, mark) != mark
-        ]
+        marks = [name for name, mark in comparison.marks.items() if first.marks.get(name, mark) != mark]
+        differing = differing or [name.partition(" at seed")[0] for name in marks]
         listed = ", ".join(dict.fromkeys(differing)) or "stream"
         comparison.notes.append(f"Not comparable with the first table: the runs differ in {listed}.")
     return comparisons

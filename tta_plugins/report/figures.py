@@ -79,12 +79,12 @@ def add_legend(axes: Any) -> None:
 def fit_axis(axes: Any, values: Any, axis: str = "y") -> None:
     """Logarithmic over a wide range, so that one far value, such as the source's, does not squash the others."""
     low, high = np.nanmin(values), np.nanmax(values)
-    if 0 < 3 * low < high:
-        getattr(axes, f"set_{axis}scale")("log")
+    if high > (3 * low or 3 * np.nanmedian(values)):
+        scale = {"value": "log"} if low else {"value": "symlog", "linthresh": 1, "linscale": 0.2}  # with room for a 0
+        getattr(axes, f"set_{axis}scale")(**scale)
         labelled = "1235" if high < 30 * low else "13"
-        for set_formatter in (
-            getattr(getattr(axes, f"{axis}axis"), f"set_{kind}_formatter") for kind in ("major", "minor")
-        ):
+        ticks = getattr(axes, f"{axis}axis")
+        for set_formatter in (ticks.set_major_formatter, ticks.set_minor_formatter):
             set_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in labelled else "")
 
 

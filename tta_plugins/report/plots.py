@@ -113,7 +113,8 @@ def _by_domain(comparison: Comparison, column: str, label: str) -> Figure:
     for number, (row, style) in enumerate(zip(rows, row_styles(rows), strict=True)):
         if not (seeds := values.loc[number].dropna()).empty:
             _draw(axes, range(seeds.shape[1]), seeds.to_numpy().T, (number, len(rows)), label=label_of(row), **style)
-    fit_axis(axes, values)
+    if comparison.metric.sign > 0:  # where higher is better, that would squash the best
+        fit_axis(axes, values)
     if len(domains) <= 30 and not comparison.example["stream"]["design"].get("shuffle_order"):
         titles = [domain_label(domain, domains) for domain in domains]
         axes.set_xticks(range(len(domains)), titles, rotation=45, ha="right", rotation_mode="anchor", fontsize=6)
@@ -132,7 +133,8 @@ def _against_cost(comparison: Comparison) -> Figure:
         axes.errorbar(cost, row.means.mean(), sd, label=label_of(row), markersize=4, **style | {"linestyle": ""})
     axes.set(xlabel="adaptation time (s)", ylabel=f"mean {comparison.metric.word} (%)")
     fit_axis(axes, seconds, "x")
-    fit_axis(axes, comparison.by_row())
+    if comparison.metric.sign > 0:
+        fit_axis(axes, comparison.by_row())
     add_legend(axes)
     return figure
 

@@ -39,10 +39,8 @@ def stored_predictions(run: Run) -> predictions.Columns:
 def _along_stream(comparison: Comparison, lines: dict[int, pd.Series], label: str, least: int) -> Any:
     """`lines` are by row, with values indexed by the number of images so far. They are averaged in windows."""
     figure, (axes,) = new_figure(COLUMN, 2.4)
-    window, styles = (
-        max(least, max(line.index.max() for line in lines.values()) // _POINTS),
-        row_styles(comparison.rows),
-    )
+    window = max(least, max(line.index.max() for line in lines.values()) // _POINTS)
+    styles = row_styles(comparison.rows)
     for number, line in lines.items():
         means = line.reset_index().groupby((line.index - 1) // window).mean().to_numpy()
         axes.plot(*means.T, linewidth=0.9, label=label_of(comparison.rows[number]), **styles[number] | {"marker": ""})
@@ -54,9 +52,8 @@ def _along_stream(comparison: Comparison, lines: dict[int, pd.Series], label: st
             axes.axvline(end, color=shade, linewidth=width, zorder=0)
         if len(domains) <= 20 and not design.get("shuffle_order"):
             middles, top = ends - np.diff(ends, prepend=0) / 2, axes.secondary_xaxis("top")
-            top.set_xticks(
-                middles, [domain_label(each, domains) for each in domains], rotation=45, ha="left", fontsize=5
-            )
+            titles = [domain_label(each, domains) for each in domains]
+            top.set_xticks(middles, titles, rotation=45, ha="left", fontsize=5)
     axes.set(xlabel="images", ylabel=label, xlim=(0, None))
     add_legend(axes)
     return axes
@@ -85,11 +82,8 @@ def logged_values(comparison: Comparison) -> Iterator[Plot]:
             by_name.setdefault(str(name), {})[number] = rows["value"].astype(float)
     for name, lines in by_name.items():
         words = name.replace("_", " ")
-        yield (
-            "logged_" + re.sub(r"\W", "_", name),
-            f"Logged: {words}",
-            _along_stream(comparison, lines, words, 1).figure,
-        )
+        axes = _along_stream(comparison, lines, words, 1)
+        yield "logged_" + re.sub(r"\W", "_", name), f"Logged: {words}", axes.figure
 
 
 def examples(comparison: Comparison) -> Iterator[Plot]:

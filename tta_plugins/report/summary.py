@@ -22,8 +22,8 @@ def means(domains: Sequence[dict[str, Any]]) -> dict[str, float | None]:
     return {name: mean_error([domain.get("health", {}).get(name) for domain in domains]) for name in AVERAGED}
 
 
-def _count(domains: Sequence[dict[str, Any]], sign: str, value: object) -> str:
-    judged = [domain["health"][sign] == value for domain in domains if sign in domain.get("health", {})]
+def _count(domains: Sequence[dict[str, Any]], metric: str, value: object) -> str:
+    judged = [domain["health"][metric] == value for domain in domains if metric in domain.get("health", {})]
     return f"{sum(judged)} of {len(judged)}" if judged else "-"
 
 
@@ -75,9 +75,8 @@ def health_table(record: Record) -> Grid:
     """For the domains without labels."""
     unlabelled = [domain for domain in record["domains"] if domain["error"] is None]
     rows = [[domain_title(domain["name"], domain["severity"]), *cells([domain])] for domain in unlabelled]
-    return Grid(
-        f"{plain_name(record['name'])}{revision_mark(record)}: label-free metrics", ["domain", *HEADER], rows, [NOTE]
-    )
+    title = f"{plain_name(record['name'])}{revision_mark(record)}: label-free metrics"
+    return Grid(title, ["domain", *HEADER], rows, [NOTE])
 
 
 def closing_text(record: Record) -> str:

@@ -124,14 +124,8 @@ def as_grid(title: str, labels: Column, columns: Sequence[Column], notes: Sequen
         if len(labels.cells) > 1 and value <= least + 1e-9
     }
     cells = [list(line) for line in zip(*(column.cells for column in (labels, *columns)), strict=True)]
-    return Grid(
-        title,
-        [column.heading for column in (labels, *columns)],
-        cells,
-        list(filter(None, notes)),
-        bold,
-        dict(labels.latex),
-    )
+    header = [column.heading for column in (labels, *columns)]
+    return Grid(title, header, cells, list(filter(None, notes)), bold, dict(labels.latex))
 
 
 def table(
@@ -143,9 +137,8 @@ def table(
     grid = as_grid(title, labels_of(comparison, in_print), columns, notes)
     if comparison.cited and notes:
         for row in comparison.cited:
-            grid.rows.append(
-                [row.name, *(f"{row.errors[c.shows]:.1f}" if c.shows in row.errors else "" for c in columns)]
-            )
+            cells = [f"{row.errors[each.shows]:.1f}" if each.shows in row.errors else "" for each in columns]
+            grid.rows.append([row.name, *cells])
         citations = "; ".join(dict.fromkeys(citation for row in comparison.cited for citation in row.citations))
         grid.notes.append(f"Published rows are copied from {citations}.")
     return grid
@@ -168,9 +161,8 @@ def _notes(comparison: Comparison) -> list[str]:
     devices = sorted({record["device"] for row in comparison.rows for record in row.records})
     notes = [caveat(comparison.example), members_note(comparison), f"Time and memory on {' and on '.join(devices)}."]
     for row in comparison.rows:
-        notes += [
-            f"{row.name}: {note}" for note in (*method_notes(row.first), row.seed_note(), row.tuning_note()) if note
-        ]
+        own = (*method_notes(row.first), row.seed_note(), row.tuning_note())
+        notes += [f"{row.name}: {note}" for note in own if note]
         if row.runs[0].track and (found := tracks.departures(row.records, row.runs[0].track)):
             notes.append(f"{row.name} departs from {row.runs[0].track}. {'; '.join(found)}.")
     return notes + comparison.notes
@@ -184,10 +176,8 @@ def _once_each(rows: Sequence[Row], notes: Sequence[str]) -> list[str]:
     about: dict[str, dict[str, None]] = {}
     for row, note in zip(rows, notes, strict=True):
         about.setdefault(note, {})[row.method_title if len(of_method[row.method_title]) == 1 else row.title] = None
-    named = {
-        note: "All rows" if len(about) == 1 and len(labels) > 2 else ", ".join(labels) for note, labels in about.items()
-    }
-    return [f"{labels}: {note}" for note, labels in named.items() if note]
+    are_all = len(about) == 1 and len(*about.values()) > 2
+    return [f"{'All rows' if are_all else ', '.join(labels)}: {note}" for note, labels in about.items() if note]
 
 
 def fine_print(rows: Sequence[Row]) -> list[str]:
@@ -195,26 +185,16 @@ def fine_print(rows: Sequence[Row]) -> list[str]:
     seeds = "One seed." if most == 1 else f"Mean ± sd over {most if least == most else f'{least} to {most}'} seeds."
     uses = [f"uses {text}." if text not in ("", "tuning") else "" for text in map(privileges, rows)]
     same_order = ["every seed met the same images in the same order." if row.seed_note() else "" for row in rows]
-    notes = [
-        note for each in (uses, [row.tuning_note() for row in rows], same_order) for note in _once_each(rows, each)
-    ]
+    tuned = [row.tuning_note() for row in rows]
+    notes = [note for each in (uses, tuned, same_order) for note in _once_each(rows, each)]
     return [seeds, *notes, *dict.fromkeys(caveat(row.first) for row in rows)]
 
 
 def main_table(comparison: Comparison) -> Grid:
     if not comparison.has_labels:
         return label_free(comparison)
-    names = [
-        *DEFAULT_COLUMNS,
-        "sd",
-        *comparison.shown_scores,
-        "seeds",
-        "combine",
-        "time",
-        "memory",
-        "parameters",
-        "uses",
-    ]
+    names = [*DEFAULT_COLUMNS, "sd", *comparison.shown_scores]
+    names += ["seeds", "combine", "time", "memory", "parameters", "uses"]
     return table(comparison, f"{comparison.metric.heading} in %: {comparison.title}", names, _notes(comparison))
 
 
@@ -230,9 +210,8 @@ def printed_table(comparison: Comparison, names: Sequence[str] = DEFAULT_COLUMNS
 
 
 def label_free(comparison: Comparison, in_print: bool = False) -> Grid:
-    cells = [
-        summary.cells([domain for record in row.records for domain in record["domains"]]) for row in comparison.rows
-    ]
+    domains = [[domain for record in row.records for domain in record["domains"]] for row in comparison.rows]
+    cells = map(summary.cells, domains)
     columns = [Column(heading, list(each)) for heading, *each in zip(summary.HEADER, *cells, strict=True)]
     columns += [column for name in ("seeds", "time") for column in columns_of(comparison, name)]
     title, notes = ("", []) if comparison.has_labels else (f": {comparison.title}", _notes(comparison))
@@ -246,10 +225,8 @@ def _interval(low: float, high: float) -> str:
 def _on_common_seeds(comparison: Comparison, baseline: int) -> dict[int, list[np.ndarray]]:
     """For each other row, its values and the baseline's. At one seed, both have met the same stream."""
     values = comparison.by_run(across="corruption")
-    pairs = {
-        n: values.loc[n].align(values.loc[baseline], "inner") for n in range(len(comparison.rows)) if n != baseline
-    }
-    return {number: [each.to_numpy() for each in pair] for number, pair in pairs.items()}
+    others = {number: values.loc[number] for number in range(len(comparison.rows)) if number != baseline}
+    return {n: [each.to_numpy() for each in own.align(values.loc[baseline], "inner")] for n, own in others.items()}
 
 
 def against(comparison: Comparison, baseline: int) -> Grid:
@@ -284,9 +261,8 @@ def mark_significant(grid: Grid, comparison: Comparison, baseline: int) -> None:
     for number, (ours, theirs) in _on_common_seeds(comparison, baseline).items():
         if ours.size > 1 and np.prod(np.round(statistics.paired_bootstrap(ours - theirs), 9)) > 0:
             grid.rows[number][place] += "†"
-    grid.notes.append(
-        f"† The 95% paired bootstrap interval of the difference from {grid.rows[baseline][0]} excludes 0."
-    )
+    name = grid.rows[baseline][0]
+    grid.notes.append(f"† The 95% paired bootstrap interval of the difference from {name} excludes 0.")
 
 
 def _across(comparison: Comparison, title: str, values: pd.DataFrame, sign: int) -> Grid:
@@ -301,12 +277,9 @@ def by_round(comparison: Comparison) -> Grid:
 
 def forgetting(comparison: Comparison) -> Grid:
     clean = comparison.by_row("clean", "position")
-    values = {
-        "After the first domain": clean.iloc[:, 0],
-        "At worst": clean.max(axis=1),
-        "At the end": clean.iloc[:, -1],
-    }
-    return _across(comparison, "Forgetting: error (%) on clean images", pd.DataFrame(values), 1)
+    values = pd.concat([clean.iloc[:, 0], clean.max(axis=1), clean.iloc[:, -1]], axis=1)
+    values.columns = ["After the first domain", "At worst", "At the end"]
+    return _across(comparison, "Forgetting: error (%) on clean images", values, 1)
 
 
 def by_class(comparison: Comparison) -> Grid:
@@ -314,17 +287,15 @@ def by_class(comparison: Comparison) -> Grid:
         ious = [domain["class_ious"][row.combine] for record in row.records for domain in labelled(record)]
         return pd.DataFrame(ious, columns=list(map(domain_name, row.first["class_names"])), dtype=float).mean()
 
-    return _across(
-        comparison, "IoU (%) by class, averaged over the domains", pd.DataFrame(map(means, comparison.rows)), -1
-    )
+    values = pd.DataFrame(map(means, comparison.rows))
+    return _across(comparison, "IoU (%) by class, averaged over the domains", values, -1)
 
 
 def offline_gains(comparison: Comparison) -> Grid:
     names, cells = comparison.corruptions, []
     bootstrap = statistics.Bootstrap(len(names))
-    tables = {
-        of: comparison.by_run(of, "corruption")[names] for of in ("ensemble", "mean member", "ensemble, best epoch")
-    }
+    kinds = ("ensemble", "mean member", "ensemble, best epoch")
+    tables = {of: comparison.by_run(of, "corruption")[names] for of in kinds}
     for (number, row), of in itertools.product(enumerate(comparison.rows), tables):
         gains = tables[of].loc[number].to_numpy()
         limits = _interval(*statistics.interval(bootstrap.means(gains))) if gains.size > 1 else "-"
@@ -376,15 +347,10 @@ def side_by_side(comparisons: Sequence[Comparison], order: Sequence[str] = ()) -
     for heading, comparison in zip(_headings(comparisons), comparisons, strict=True):
         rows = {row.title: row for row in comparison.rows}
         ranked = [comparison.metric.sign * rows[label].means.mean() if label in rows else np.nan for label in labels]
-        columns.append(
-            Column(heading, [mean_and_sd(rows[label]) if label in rows else "–" for label in labels], ranked)
-        )
+        cells = [mean_and_sd(rows[label]) if label in rows else "–" for label in labels]
+        columns.append(Column(heading, cells, ranked))
         described = in_words(comparison.title).removeprefix(f"{heading}, ")
         notes.append(f"{heading}: {described}; {', '.join(comparison.facts['members'])}.")
     words = " or ".join(dict.fromkeys(comparison.metric.word for comparison in comparisons))
-    return as_grid(
-        f"Mean {words} (%)",
-        Column("Method", labels, latex=latex_names(every_row)),
-        columns,
-        [*fine_print(every_row), *notes],
-    )
+    methods = Column("Method", labels, latex=latex_names(every_row))
+    return as_grid(f"Mean {words} (%)", methods, columns, [*fine_print(every_row), *notes])

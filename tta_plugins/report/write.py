@@ -123,16 +123,13 @@ class Report:
     def write(self, out: Path, plots: bool) -> None:
         fragments, in_print = {}, []
         for number, (each, baseline) in enumerate(zip(self.comparisons, self.baselines, strict=True), 1):
-            grid, further = (
-                self._marked(tables.printed_table(each, self.columns), each, baseline),
-                self.further[number - 1],
-            )
+            grid = self._marked(tables.printed_table(each, self.columns), each, baseline)
+            further = self.further[number - 1]
             fragments[f"table{number}"] = _label(each), grid
             fragments |= {f"{name}{number}": (f"{name}-{_label(each)}", other) for name, other in further.items()}
             in_print += [grid, *further.values()]
-        for number, (ablation, (grid,)) in enumerate(
-            zip(self.ablations, self.sections[len(self.comparisons) :], strict=True), 1
-        ):
+        ablation_tables = self.sections[len(self.comparisons) :]
+        for number, (ablation, (grid,)) in enumerate(zip(self.ablations, ablation_tables, strict=True), 1):
             fragments[f"ablation{number}"] = _label(ablation.comparison, ablation.keys), grid
             in_print.append(grid)
         overview = [summary] if (summary := tables.side_by_side(self.comparisons, self.rows)) else []

@@ -99,9 +99,8 @@ class Checkpoint:
             | extras
             for number, (name, severity) in enumerate(stage.domains)
         ]
-        kept = predictions.stored(placed) | {
-            n: columns[n] for n in columns.keys() & {"confidence"}
-        }  # exact, for the CSV
+        exact = {name: columns[name] for name in columns.keys() & {"confidence"}}  # for the CSV
+        kept = predictions.stored(placed) | exact
         stored = {name: torch.from_numpy(values) for name, values in kept.items()}
         self.stages.append({"domains": domains, "predicted": stored})
         self.domains += domains
@@ -148,12 +147,10 @@ class Checkpoint:
             raise UserError(f"{path} was written by a newer release of tta_plugins.")
         checkpoint.stages, used = format_1_stages(saved) if saved["format"] == 1 else checkpoint._read_stages(saved)
         if used != inputs[saved["format"]][: len(used)]:  # an image that is still to come may have been mended
-            raise StaleError(
-                f"{path.parent} holds an unfinished run on other weights or images, or other code. {TO_RERUN}"
-            )
-        vars(checkpoint).update(
-            {name: value for name, value in upgraded_totals(saved["progress"]).items() if name in _TOTALS}
-        )
+            other = "other weights or images, or other code"
+            raise StaleError(f"{path.parent} holds an unfinished run on {other}. {TO_RERUN}")
+        totals = upgraded_totals(saved["progress"])
+        vars(checkpoint).update({name: totals[name] for name in _TOTALS if name in totals})
         checkpoint.domains = [domain for stage in checkpoint.stages for domain in stage["domains"]]
         checkpoint.saved_state = saved["method"]
         return checkpoint

@@ -62,12 +62,8 @@ def random_state() -> dict[str, Any]:
     """In types that load without running code."""
     name, keys, *rest = cast(tuple, np.random.get_state())
     cuda = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
-    return {
-        "torch": torch.get_rng_state(),
-        "cuda": cuda,
-        "numpy": (name, keys.tolist(), *rest),
-        "python": random.getstate(),
-    }
+    numpy = (name, keys.tolist(), *rest)
+    return {"torch": torch.get_rng_state(), "cuda": cuda, "numpy": numpy, "python": random.getstate()}
 
 
 def set_random_state(state: dict[str, Any]) -> None:
@@ -104,10 +100,8 @@ def explaining_memory_errors() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        words = ("out of memory", "can't allocate memory")
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
-            text in str(error) for text in words
-        ):
+        says_so = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
+        if not (says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
         raise UserError(
             "Out of memory. These leave the protocol as it is: a lower SPEED.CHUNK_SIZE (for clesp; try 4), fewer "

@@ -13,7 +13,7 @@ from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, Framing, describe_passed_over
+from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop, describe_passed_over
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
@@ -39,9 +39,8 @@ class Inputs:
         self.specs = [parse_member(item, config.dataset.family, cfg.MODEL.WEIGHTS) for item in config.member_items()]
         request, self.notes = plan.request_of(config), list[str]()
         if not config.dataset.segments:  # whose frames keep their size
-            request = plan.request_of(
-                config, max(spec.provider.side(spec.name) for spec in self.specs), self._framing()
-            )
+            largest = max(spec.provider.side(spec.name) for spec in self.specs)
+            request = plan.request_of(config, largest, self._resize_crop())
         self.stream, self.names = plan.stream_of(config), config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
         self._open(request)
@@ -51,6 +50,7 @@ class Inputs:
         self.widened_classes = wider if len(wider) in counts else []
         if self.widened_classes:
             self._open(replace(request, class_names=wider))
+            self.notes.clear()  # the members are tried again
             # A zero-shot member has only the classes that it was told of.
             self.members = [
                 self._load(spec) if member.prompts_hash else member
@@ -87,10 +87,8 @@ class Inputs:
 
     @property
     def class_names(self) -> list[str]:
-        stated = [
-            names for names in (self.dataset.class_names, self.members[0].class_names) if len(names) == self.classes
-        ]
-        return stated[0] if stated else list(map(str, range(self.classes)))
+        stated = (self.dataset.class_names, self.members[0].class_names, list(map(str, range(self.classes))))
+        return next(names for names in stated if len(names) == self.classes)
 
     def require_class_order(self, title: str, predicted: np.ndarray, labels: np.ndarray) -> None:
         """Unless the user has stated it, in a key or in a data set's class, or the weights are the published ones."""
@@ -105,11 +103,13 @@ class Inputs:
         for stage in self.stages:
             self._check(self.samples(stage.domains))
 
-    def _framing(self) -> Framing:
+    def _resize_crop(self) -> ResizeCrop:
         """Members that frame photographs differently all get the usual crop, as they share one stream."""
-        natural = self.config.dataset.natural_framing
-        framings = [(s.provider.published_framing if natural else s.provider.framing)(s.name) for s in self.specs]
-        return framings[0] if len(set(framings)) == 1 else IMAGENET_CROP if natural else CENTRE_CROP
+        natural = self.config.dataset.resizes_as_published
+        resize_crops = [
+            (s.provider.published_resize_crop if natural else s.provider.resize_crop)(s.name) for s in self.specs
+        ]
+        return resize_crops[0] if len(set(resize_crops)) == 1 else IMAGENET_CROP if natural else CENTRE_CROP
 
     def _size_images_for(self, member: Member, probe: Tensor) -> int:
         """A folder's images are read for the largest member, and scaled for the others. Returns its class count."""
@@ -186,13 +186,10 @@ class Inputs:
 
     def _check(self, samples: Samples) -> None:
         labels = samples.labels
+        is_sorted = 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10 and not self.dataset.segments
         if self.cfg.SETTING == "offline":
             split_by_class(labels, self.cfg.OFFLINE.SPLIT, self.cfg.RNG_SEED)
-        elif (
-            "correlated" not in self.cfg.SETTING
-            and not self.dataset.segments
-            and 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10
-        ):
+        elif is_sorted and "correlated" not in self.cfg.SETTING:
             message = "The stream is sorted by label, which ruins batch statistics. Set TEST.SHUFFLE True."
             warnings.warn(message, stacklevel=1)
 
@@ -209,7 +206,7 @@ class Inputs:
     def let_members_frame(self) -> None:
         height, width = self.image_shape
         for member in self.members:
-            member.frame = member.frame or frame_of((width, height), self.dataset.request.framing)
+            member.frame = member.frame or frame_of((width, height), self.dataset.request.resize_crop)
 
     def batches(self, samples: Samples, size: int) -> Batches:
         return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS, size == 1 and self.dataset.segments)

@@ -190,11 +190,9 @@ class OnlineLoop:
 
     def _save_within_stage(self, checkpoint: Checkpoint, scorer: Scorer, skipped: list[bool], monitor: Monitor) -> None:
         columns = {name: torch.tensor(values) for name, values in scorer.columns().items()}
+        waiting = monitor.waiting.items
         so_far = {"columns": columns, "skipped": skipped, "steps": dict(self.steps), "monitor": monitor.state_dict()}
-        checkpoint.within_stage = so_far | {
-            "random": device.random_state(),
-            "waiting.kept_images": monitor.waiting.items,
-        }
+        checkpoint.within_stage = so_far | {"random": device.random_state(), "waiting.kept_images": waiting}
         checkpoint.save(self.adapter, self.values)
 
     def _resume_within_stage(self, saved: dict[str, Any], scorer: Scorer, monitor: Monitor) -> list[bool]:

@@ -36,9 +36,8 @@ from tta_plugins.utils.files import replacing, spreadsheet_text, write_json, wri
 def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     """Write the adapted weights with the stream's statistics, and `members.yaml`, whose lines load them back."""
     inputs, items = loop.inputs, []
-    drawn = iter(
-        inputs.batches(adapted_on.take(np.random.RandomState(0).permutation(len(adapted_on))[:MOST_IMAGES]), 1)
-    )
+    places = np.random.RandomState(0).permutation(len(adapted_on))[:MOST_IMAGES]
+    drawn = iter(inputs.batches(adapted_on.take(places), 1))
     first = next(drawn)
     images = in_one_size([first, *itertools.islice(drawn, sample_size(first) - 1)])
     networks = loop.adapter.method.export(images[are_typical(images, images)])
@@ -46,9 +45,8 @@ def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     for number, (spec, member) in enumerate(zip(inputs.specs, adapted, strict=True)):
         stem = spec.provider.file_stem if loop.member_names.count(spec.title) == 1 else None
         path = folder / f"{stem(spec.name, inputs.classes) if stem else f'member{number}'}.pt"
-        state = member.network.state_dict() | {
-            name: gain for name, gain in vars(member.network).items() if name == VIEW
-        }
+        view = {name: gain for name, gain in vars(member.network).items() if name == VIEW}
+        state = member.network.state_dict() | view
         save({name: value.cpu().contiguous() for name, value in state.items()}, path)
         normalisation = dict(zip(("MEAN", "STD"), spec.normalisation, strict=True)) if spec.normalisation else {}
         items.append({"ARCH": spec.title, "CHECKPOINT": str(path)} | normalisation)
@@ -61,21 +59,14 @@ def _write_csv(path: Path, dataset: Dataset, checkpoint: Checkpoint, combine: st
     writer = csv.writer(text)
     writer.writerow(["domain", "image", "prediction", "class", "label", "confidence"])
     columns = checkpoint.columns()
-    for number, index, predicted, label, confidence in zip(
-        *(columns[n] for n in ("domain", "index", combine, "label", "confidence")), strict=True
-    ):
+    rows = zip(*(columns[name] for name in ("domain", "index", combine, "label", "confidence")), strict=True)
+    for number, index, predicted, label, confidence in rows:
         domain = checkpoint.domains[number]["name"]
         images = dataset.domain(domain, 0)
         assert isinstance(images, FileImages)
         names = [dataset.class_names[c] if 0 <= c < dataset.classes else "" for c in (predicted, label)]
-        cells = [
-            domain,
-            images.names[index],
-            str(predicted),
-            *names,
-            "" if np.isnan(confidence) else f"{confidence:.4f}",
-        ]
-        writer.writerow(map(spreadsheet_text, cells))
+        sure = "" if np.isnan(confidence) else f"{confidence:.4f}"
+        writer.writerow(map(spreadsheet_text, [domain, images.names[index], str(predicted), *names, sure]))
     write_text(path, text.getvalue())
 
 

@@ -11,7 +11,7 @@ from tta_plugins.config.keys import CORE, OPTIM_FIELDS, method_keys, published_v
 from tta_plugins.config.loading import Config
 from tta_plugins.data import streams
 from tta_plugins.data.dataset import Dataset, Request
-from tta_plugins.data.images import CENTRE_CROP, Framing
+from tta_plugins.data.images import CENTRE_CROP, ResizeCrop
 from tta_plugins.data.open_set import OpenSet
 from tta_plugins.declarations import argument_defaults
 from tta_plugins.migrate.records import (
@@ -21,12 +21,11 @@ from tta_plugins.migrate.records import (
     holds_run_at,
     with_removed_keys,
 )
-from tta_plugins.names import domain_title, run_name
+from tta_plugins.names import SCHEDULE_KEYS, domain_title, run_name
 from tta_plugins.records.record import CHECKPOINT
 from tta_plugins.utils.files import fingerprint, user_path
 
 _WITHOUT_EFFECT = ("SAVE_DIR", "LOGGER", "DESC_LATEX", "TEST.NUM_WORKERS", "SPEED.CHUNK_SIZE")
-_SCHEDULE = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
 
 
 def _folder(config: Config, named: dict[str, Any]) -> Path:
@@ -61,7 +60,7 @@ def run_folder(config: Config) -> Path:
 
 def hyperparameters(config: Config, has_transformer: bool = True) -> dict[str, Any]:
     """Runs are seeds of one row only if these agree."""
-    keys = [*config.own_keys, *_SCHEDULE, "MODEL.COMBINE", "MODEL.ADD_VIEWS", "MIXED_PRECISION"]
+    keys = [*config.own_keys, *SCHEDULE_KEYS, "MODEL.COMBINE", "MODEL.ADD_VIEWS", "MIXED_PRECISION"]
     keys += [key for key in config.values if key.startswith("OFFLINE.") and key != "OFFLINE.SPLIT"]
     if "optim" in argument_defaults(config.method):
         keys += OPTIM_FIELDS
@@ -76,7 +75,7 @@ def stream_of(config: Config) -> streams.Stream:
     return streams.Stream.from_keys(config.values, bool(config.dataset.severities))
 
 
-def request_of(config: Config, members_side: int = 0, framing: Framing = CENTRE_CROP) -> Request:
+def request_of(config: Config, members_side: int = 0, resize_crop: ResizeCrop = CENTRE_CROP) -> Request:
     """`members_side` is the image size that the members were trained on, where known."""
     cfg = config.cfg
     return Request(
@@ -87,7 +86,7 @@ def request_of(config: Config, members_side: int = 0, framing: Framing = CENTRE_
         takes_first=cfg.CORRUPTION.SUBSET == "first",
         class_names=cfg.CORRUPTION.CLASSES,
         side=cfg.CORRUPTION.IMAGE_SIZE or members_side,
-        framing=framing,
+        resize_crop=resize_crop,
         source_domain=cfg.SOURCE.DOMAIN,
     )
 

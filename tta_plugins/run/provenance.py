@@ -50,7 +50,7 @@ def _hashes(inputs: Inputs, pools: dict[Domain, str]) -> dict[str, Any]:
     return {
         "images": fingerprint(*pools.values()),
         "image size": [*inputs.image_shape, *(member.resized_to for member in inputs.members)],
-        "framing": list(inputs.dataset.request.framing),
+        "framing": list(inputs.dataset.request.resize_crop),
         "members' code": fingerprint(*map(code_hash, modules)) if modules else None,
         "method's code": method_code(inputs.config),
         "source images": source.sources[0].content_hash(source.pool) if source else None,
@@ -64,10 +64,9 @@ def _describe_stream(inputs: Inputs, signatures: dict[Domain, list[bytes]]) -> d
     data = fingerprint(*chain(*signatures.values()))
     open_set = {"open_set": found} if (found := streams.open_set_design(inputs.config.values)) else {}
     samples = [inputs.samples(stage.domains) for stage in inputs.stages]
+    orders = [(each.domains, each.indices) for each in samples]
     return {
-        "fingerprint": streams.stream_fingerprint(
-            data, inputs.stages, split, [(s.domains, s.indices) for s in samples]
-        ),
+        "fingerprint": streams.stream_fingerprint(data, inputs.stages, split, orders),
         "official_data": inputs.dataset.official,
         "design": {"corruptions": inputs.names, **inputs.stream.design(), "split": split, "data": data} | open_set,
     }
@@ -78,12 +77,9 @@ class Provenance:
 
     def __init__(self, inputs: Inputs) -> None:
         count = inputs.stream.end
-        opened = {
-            domain: inputs.dataset.domain(*domain) for domain in sorted({d for s in inputs.stages for d in s.domains})
-        }
-        signatures = {
-            domain: images.signature(len(images) if count == -1 else count) for domain, images in opened.items()
-        }
+        domains = sorted({domain for stage in inputs.stages for domain in stage.domains})
+        opened = {domain: inputs.dataset.domain(*domain) for domain in domains}
+        signatures = {domain: each.signature(len(each) if count == -1 else count) for domain, each in opened.items()}
         pools = {domain: _hash_of_pool(inputs, domain) for domain in opened}
         self.has_transformer = any(map(is_transformer, inputs.members))
         self.described: dict[str, Any] = {
@@ -123,7 +119,7 @@ def require_current(finished: Record, now: dict[str, Any], folder: object) -> No
         )
 
 
-def doubts(finished: Record, revision: int) -> list[str]:
+def caveats(finished: Record, revision: int) -> list[str]:
     """What a finished run that passed `require_current` may still not stand for."""
     found = []
     if finished["earlier_revisions"] or finished["revision"] != revision:

@@ -23,7 +23,7 @@ from tta_plugins.run import device, offline, outputs, plan
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
-from tta_plugins.run.provenance import TO_RERUN, Provenance, doubts, require_current
+from tta_plugins.run.provenance import TO_RERUN, Provenance, caveats, require_current
 from tta_plugins.run.values import ValueLog
 from tta_plugins.utils import console
 from tta_plugins.utils.files import remove_scratch, write_text
@@ -122,16 +122,14 @@ def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoi
     if caveat := record.caveat({"dataset": config.cfg.CORRUPTION.DATASET} | described):
         log.info("%s", caveat)
     if checkpoint.streamed or checkpoint.stages_done or checkpoint.epochs:
-        log.info(
-            "Resuming after %d finished domain(s) and %d epoch(s).", len(checkpoint.domains), len(checkpoint.epochs[1:])
-        )
+        epochs = len(checkpoint.epochs[1:])
+        log.info("Resuming after %d finished domain(s) and %d epoch(s).", len(checkpoint.domains), epochs)
 
 
 def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]:
     """From the latest stage back."""
-    for stage in reversed(
-        loop.inputs.stages[: checkpoint.stages_done + bool(checkpoint.epochs or checkpoint.within_stage)]
-    ):
+    begun = checkpoint.stages_done + bool(checkpoint.epochs or checkpoint.within_stage)
+    for stage in reversed(loop.inputs.stages[:begun]):
         for images in loop.batches(loop.inputs.samples(stage.domains), loop.cfg.TEST.BATCH_SIZE):
             yield from images
 
@@ -164,7 +162,7 @@ def _is_finished(folder: Path, origin: Provenance, revision: int) -> bool:
         return False
     finished = record.read(folder / record.RESULTS)
     require_current(finished, origin.described, folder)
-    log.info("This run is already finished, in %s. %s", folder, " ".join([*doubts(finished, revision), TO_RERUN]))
+    log.info("This run is already finished, in %s. %s", folder, " ".join([*caveats(finished, revision), TO_RERUN]))
     return True
 
 

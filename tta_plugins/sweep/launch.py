@@ -51,8 +51,8 @@ def _renew(jobs: list[Job]) -> dict[str, str]:
             except (UserError, OSError) as error:
                 reasons[job.folder.name] = str(error)
             else:
-                for doubt in provenance.doubts(found, job.config.revision):
-                    print(f"{job.folder.name}: {doubt}")
+                for caveat in provenance.caveats(found, job.config.revision):
+                    print(f"{job.folder.name}: {caveat}")
     return reasons
 
 

@@ -56,12 +56,7 @@ def find_checkout(text: str) -> Path:
 
 def enter(checkout: Path) -> Any:
     """Make this process the host's, for good, and return its `conf` module. Load all of our inputs first."""
-    claimed = (
-        "conf",
-        "methods",
-        "robustbench",
-        *_BARE_PACKAGES,
-    )  # its own `robustbench` differs from the installed one
+    claimed = ("conf", "methods", "robustbench", *_BARE_PACKAGES)  # its `robustbench` is not the installed one
     for name in [name for name in sys.modules if name.partition(".")[0] in claimed]:
         del sys.modules[name]
     for name in _BARE_PACKAGES:
@@ -89,9 +84,7 @@ def host_values(config: Config) -> dict[str, Any]:
     if refused:
         raise UserError(f"The framework has no {refused[0]}.")
     if not (family and dataset.severities):
-        raise UserError(
-            f"Only CIFAR-10-C, CIFAR-100-C and ImageNet-C run in the framework: no data set {dataset.name}."
-        )
+        raise UserError(f"The framework has no data set {dataset.name}: only CIFAR-10-C, CIFAR-100-C, ImageNet-C.")
     values["CORRUPTION.DATASET"] = f"{family}_c"
     values["CORRUPTION.TYPE"] = ["none" if name == CLEAN else name for name in cfg.CORRUPTION.TYPE]
     if dataset.standard_count != -1:  # to the host, -1 is the standard count

@@ -74,9 +74,8 @@ def describe(planned: Reproduction) -> None:
     title, header = f"{planned.setting.heading} in %, as published", ["method", "mean", "tolerance", "from"]
     print(f"\n{Grid(title, header, rows, [*notes, planned.setting.note]).to_text()}")
     print("\nDownloads, unless they are there already:")
-    print(
-        *(f"  {line}" for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads())), sep="\n"
-    )
+    for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads()):
+        print(f"  {line}")
 
 
 def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> published.Judged:
@@ -87,7 +86,7 @@ def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) ->
         rows.setdefault(method, Row([], run.record["combine"])).runs.append(run)
     revisions = {planned.method_of(job): job.config.revision for job in jobs}
     changed = {
-        method: planned.changed_keys[method] + [doubt for r in row.records for doubt in _outdated(r, revisions[method])]
+        method: planned.changed_keys[method] + [line for r in row.records for line in _outdated(r, revisions[method])]
         for method, row in rows.items()
     }
     judged = published.judge(planned.name, planned.setting, rows, changed)
@@ -110,8 +109,7 @@ def run(planned: Reproduction, run_all: launch.RunAll, force: bool) -> None:
         jobs, failures = launch.complete(planned.jobs, run_all, force=False)
         judged = _judged(planned, jobs, failures)
     launch.raise_failures(failures)
-    failed = [
-        name for name, verdict in judged.verdicts.items() if verdict in (published.DIFFERS, published.NOT_COMPARABLE)
-    ]
+    failing = (published.DIFFERS, published.NOT_COMPARABLE)
+    failed = [name for name, verdict in judged.verdicts.items() if verdict in failing]
     if failed:
         raise UserError(f"Not reproduced: {', '.join(failed)}.")

@@ -29,11 +29,7 @@ from tta_plugins.sweep import marsden
 from tta_plugins.utils.console import logged_warnings
 from tta_plugins.utils.files import fresh_processes
 
-_WITHOUT_OUR_SWITCHES = {
-    "SPEED.CHANNELS_LAST": "never",
-    "SPEED.KEEP_MEMORY": False,
-    "MIXED_PRECISION": False,
-}
+_WITHOUT_OUR_SWITCHES = {"SPEED.CHANNELS_LAST": "never", "SPEED.KEEP_MEMORY": False, "MIXED_PRECISION": False}
 
 
 class Measurement(NamedTuple):
@@ -60,24 +56,21 @@ def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
         checkpoint, start = Checkpoint(Path()), time.perf_counter()
         loop.adapt(inputs.stages[0], timed, checkpoint)
         outside = 1 - checkpoint.seconds / (time.perf_counter() - start)
-    return Measurement(
-        len(timed) / checkpoint.seconds, checkpoint.peak_memory_mb, outside, device.describe(inputs.device)
-    )
+    rate = len(timed) / checkpoint.seconds
+    return Measurement(rate, checkpoint.peak_memory_mb, outside, device.describe(inputs.device))
 
 
 def measure_marsden(checkout: Path, path: Path, layers: list[Layer], steps: int) -> Measurement | None:
     """The framework's own class on each of the same members and batches; None if it has no such method."""
     config = load_config(path, *layers, _WITHOUT_OUR_SWITCHES)
     inputs, values, size = Inputs(config), marsden.host_values(config), config.cfg.TEST.BATCH_SIZE
-    warm_up, timed = (
-        [x.contiguous() for x in inputs.batches(part, size)] for part in _warm_up_and_timed(inputs, steps)
-    )
+    parts = _warm_up_and_timed(inputs, steps)
+    warm_up, timed = ([images.contiguous() for images in inputs.batches(part, size)] for part in parts)
     source = [(images.contiguous(),) for images in inputs.batches(inputs.source, size)] if inputs.source else []
     conf = marsden.enter(checkout)
     registry = import_module("utils.registry").ADAPTATION_REGISTRY
-    name = {ours: theirs for theirs, ours in PEERS_NAMES.items()}.get(
-        config.cfg.MODEL.ADAPTATION, config.cfg.MODEL.ADAPTATION
-    )
+    name = config.cfg.MODEL.ADAPTATION
+    name = next((theirs for theirs, ours in PEERS_NAMES.items() if ours == name), name)
     if name not in registry.registered_names():
         return None
     conf.cfg.merge_from_other_cfg(CfgNode(marsden.known_to(conf.cfg, nest(values))))

@@ -107,9 +107,7 @@ def _executor(folder: Path) -> Any:
     try:
         import submitit
     except ImportError as error:
-        raise UserError(
-            '--slurm needs submitit: install this package with its extra, pip install ".[slurm]".'
-        ) from error
+        raise UserError('--slurm needs submitit: install our extra, pip install ".[slurm]".') from error
     if not shutil.which("sbatch"):
         raise UserError("--slurm needs SLURM's sbatch on the PATH. Without --slurm, the sweep runs here.")
     return submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=_MOST_REQUEUES)
@@ -184,10 +182,8 @@ def run_on_slurm(jobs: list[Job], options: dict[str, Any], at_once: int | None) 
             submitted += executor.map_array(Task(), [str(job.plan) for job in jobs[start : start + _ARRAY_SIZE]])
     except RuntimeError as error:
         raise UserError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from error
-    print(
-        f"Submitted {len(submitted)} job(s), from {submitted[0].job_id}. Waiting; Ctrl-C leaves them running.",
-        flush=True,
-    )
+    first = submitted[0].job_id
+    print(f"Submitted {len(submitted)} job(s), from {first}. Waiting; Ctrl-C leaves them running.", flush=True)
     _wait(submitted)
     return {
         job.folder.name: _slurm_failure(handle) for job, handle in zip(jobs, submitted, strict=True) if not job.finished

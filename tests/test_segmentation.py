@@ -9,10 +9,13 @@ from sklearn.metrics import jaccard_score
 from torch import nn
 from torch.nn import functional as F
 
+import tta_plugins
 from tta_plugins import Tent, UserError, adapt
 from tta_plugins.data.dataset import Request
+from tta_plugins.data.digits import Frames
 from tta_plugins.data.segmentation import Cityscapes
 from tta_plugins.methods.views import on_mirrored
+from tta_plugins.models.demo import demo_member
 from tta_plugins.models.member import logits_of
 
 METHODS = ("source", "norm", "norm_alpha", "tent", "eta", "tent_acdc", "cotta", "clesp", "clesp_plus")
@@ -217,3 +220,20 @@ def test_the_demo_is_reported_tuned_submitted_and_verified_with_higher_as_better
     Path("tune.yaml").write_text("CFGS: [cfgs/demo_segmentation/norm_alpha.yaml]\nGRID: {BN.ALPHA: [0, 1]}")
     assert command("tune", "tune.yaml", "--out", "tuned", *short).status == 0
     assert "ALPHA: 1.0" in Path("tuned/norm_alpha.yaml").read_text()
+
+
+def test_clesp_plus_leaves_clean_frames_alone_and_passes_over_a_failed_member(demo_cache):
+    def frames(corruption):
+        return torch.tensor(Frames(corruption, 5, held_out=True).pixels[:12]).movedim(3, 1).split(1)
+
+    def last_answer(method, corruption):
+        return [method(frame / 255).argmax(1) for frame in frames(corruption)][-1]
+
+    good = demo_member("deep_segmenter", Path(demo_cache) / "demo", None).network
+    method = tta_plugins.adapt(good)
+    assert torch.equal(last_answer(method, "clean"), last_answer(tta_plugins.adapt(good, "source"), "clean"))
+    failed = nn.Sequential(nn.BatchNorm2d(3), nn.Conv2d(3, 11, 1))
+    nn.init.zeros_(failed[1].weight)
+    failed[1].bias.data = 50.0 * torch.eye(11)[3]  # sure of one class everywhere
+    alone, both = (last_answer(tta_plugins.adapt(models), "contrast") for models in (good, [good, failed]))
+    assert (both == alone).float().mean() > 0.75 and (both == 3).float().mean() < 0.25  # the plain mean is all 3

@@ -60,7 +60,9 @@ def predict(arguments: Namespace) -> None:
     member = {"ARCH": arguments.model, "CHECKPOINT": arguments.checkpoint, "MEAN": arguments.mean, "STD": arguments.std}
     keys = {"CORRUPTION.DATASET": "any_folder", "DATA_DIR": arguments.images, "CORRUPTION.CLASSES": arguments.classes}
     keys["MODEL.MEMBERS"] = [{name: value for name, value in member.items() if value}]
-    predict(load_config("cfgs/folder/clesp_plus.yaml", keys, read_overrides(arguments.overrides)), out, export)
+    if (overrides := read_overrides(arguments.overrides)).keys() & {"MODEL.MEMBERS", "CORRUPTION.DATASET"}:
+        raise UserError("predict takes one --model and one folder. For more, run cfgs/folder/clesp_plus.yaml.")
+    predict(load_config("cfgs/folder/clesp_plus.yaml", keys, overrides), out, export)
 
 
 def sweep(arguments: Namespace) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from tta_plugins.core import losses, norm
+from tta_plugins.core import checks, losses, norm
 from tta_plugins.core.augment import in_one_size, per_image_view
 from tta_plugins.core.averaging import SourceWeights, move_towards
 from tta_plugins.core.ensemble import EnsembleMethod, stacked
@@ -37,13 +37,13 @@ def _filtered_alpha(layers: int) -> float:
     return min(1.0, max(ALPHA, LAYERS_TO_CORRECT / layers)) if layers else ALPHA
 
 
-def alphas(candidate: str, layers: int, early_only: bool) -> list[float]:
+def alphas(candidate: str, layers: int, early_only: bool, tapers: bool = True) -> list[float]:
     """For each BatchNorm layer of a member."""
 
     def alpha(depth: float) -> float:
         if candidate == SOURCE or (early_only and depth >= EARLY):
             return 0.0
-        return max(0.0, 1 - depth / (2 * EARLY)) if candidate == GIVEN else _filtered_alpha(layers)
+        return max(0.0, 1 - depth / (2 * EARLY)) if candidate == GIVEN and tapers else _filtered_alpha(layers)
 
     return [alpha(number / layers) for number in range(layers)]
 
@@ -53,7 +53,7 @@ class BlendedStatistics:
 
     def __init__(self, members: Sequence[nn.Module], memory: Memory) -> None:
         self.memory, self.name, self.alphas = memory, "", list[float]()
-        self.layer_counts = [len(batch_norms(member)) for member in members]
+        self.layer_counts, self.tapers = [len(batch_norms(member)) for member in members], True
         for number, layer in enumerate(layer for member in members for layer in batch_norms(member)):
             norm.switch_layer(layer, partial(self._normalise, number))
 
@@ -61,7 +61,7 @@ class BlendedStatistics:
     def blending(self, candidate: str, early_only: bool) -> Iterator[None]:
         """Small batches are topped up from the candidate's memory."""
         self.name = candidate
-        self.alphas = [alpha for layers in self.layer_counts for alpha in alphas(candidate, layers, early_only)]
+        self.alphas = [a for layers in self.layer_counts for a in alphas(candidate, layers, early_only, self.tapers)]
         try:
             yield
         finally:
@@ -116,6 +116,9 @@ class CLESPPlus(EnsembleMethod):
         self.statistics = BlendedStatistics(self.networks(), self.memory)
         self.distance = losses.TO_TARGET[self.loss]
         self.waiting = KeptImages()  # to learn on, each with its logits
+
+    def start_segmenting(self) -> None:
+        self.statistics.tapers = False  # a scene's classes are as uneven as they were in training
 
     def _source_weights(self, member: nn.Module) -> dict[str, Tensor]:
         at_start = dict(zip(self.optimizer.trained, self.source.values(), strict=True))
@@ -177,6 +180,12 @@ class CLESPPlus(EnsembleMethod):
         both = {leader: logits[:, unsure], others[0]: self._run(others[0], images[unsure])}
         return logits.index_copy(1, unsure, views.weighted_mean(both, self.scores, self.sharpness))
 
+    def _with_member_weights(self, logits: Tensor, images: int) -> Tensor:
+        """Segmenters do not learn, so one that has failed would go on spoiling the mean."""
+        scores = [views.score(f"{SOURCE}/{n}", each[None], images, self.memory) for n, each in enumerate(logits)]
+        weights = (self.sharpness * logits.new_tensor(scores)).softmax(0)
+        return logits * len(logits) * weights.view(-1, 1, 1)
+
     @torch.no_grad()
     def _answer(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
         """The members' logits, and the log prior to add to them."""
@@ -187,7 +196,9 @@ class CLESPPlus(EnsembleMethod):
         self.memory.values["since trial"] = age + len(images)
         is_trial = age < SPAN or is_correlated(self.memory)
         logits = self._answer_in_trial(images) if is_trial else self._answer_between_trials(images)
-        if not self.watch_skew or logits.shape[1] > len(images):
+        if (segments := logits.shape[1] > len(images)) and len(logits) > 1 and self.answering != [SOURCE]:
+            logits = self._with_member_weights(logits, len(images))
+        if segments or not self.watch_skew:
             return logits, 0.0
         with without_autocast(images):
             return logits, stream_tests.log_prior(logits.softmax(2).mean(0), self.memory) * self.use_prior
@@ -256,7 +267,7 @@ class CLESPPlus(EnsembleMethod):
             elif view and self._view(candidate) == DESPECKLED:
                 vars(copy.network)[filters.VIEW] = torch.zeros(0)
             layers = [name for name, layer in copy.named_modules() if layer in batch_norms(layer)]
-            own = alphas(candidate, len(layers), is_correlated(self.memory))
+            own = alphas(candidate, len(layers), is_correlated(self.memory), self.statistics.tapers)
             copies.append(with_statistics(copy, images, dict(zip(layers, own, strict=True))))
             _centre(Member.of(copies[-1]), images, centring)
         return copies
@@ -264,6 +275,7 @@ class CLESPPlus(EnsembleMethod):
     @torch.no_grad()
     def export(self, images: Tensor, view: bool = True) -> list[nn.Module]:
         """The candidate that wins a trial on these images. Without `view`, each gets them as they are."""
+        checks.require_fit(self, images)  # after loading a state, this tells whether the members segment
         frozen = {name: self._frozen(name, images, view) for name in CANDIDATES}
         logits = {
             name: torch.cat([stacked(logits_of(m, x) for m in frozen[name]) for x in in_chunks(images)], 1)

@@ -30,9 +30,12 @@ def candidate_scores(logits: dict[str, Tensor], images: int, memory: Memory, wat
     """Adapting evens the answers out, which among uneven classes is wrong. So the source starts ahead."""
     scores = {name: score(name, each, images, memory) for name, each in logits.items()}
     samples, classes = logits[SOURCE].shape[1:]
-    if not watch_skew or samples > images or is_correlated(memory) or memory.values["source/votes"][0] < LEAST_BATCH:
-        return scores
     best = max(CANDIDATES[1:], key=scores.__getitem__)
+    if samples > images:  # pixels, whose classes are always uneven
+        scores[SOURCE] += HEAD_START + FAR * (scores[SOURCE] + HEAD_START > scores[best])
+        return scores
+    if not watch_skew or is_correlated(memory) or memory.values["source/votes"][0] < LEAST_BATCH:
+        return scores
     of_source, of_best = _concentration_of(SOURCE, memory), _concentration_of(best, memory)
     # A source that has collapsed is uneven alone, and an uneven stream shows in both.
     scores[SOURCE] += HEAD_START / classes + HEAD_START_IF_UNEVEN * math.sqrt(of_source * of_best)

@@ -207,6 +207,7 @@ def test_the_state_dict_and_reset_cover_everything():
 )
 def test_adapt_answers_as_the_config_of_that_name(demo, demo_cache, finish, name):
     keys = {"OPTIM.STEPS": 2, "MODEL.ADD_VIEWS": True} if "/" in name else {"TEST.N_AUGMENTATIONS": 2}
+    keys |= {"CLESP_PLUS.FLIP": False} if name == "clesp_plus" else {}  # the demo asks for it, and the library does not
     count = 6 if name == "memo" else 200
     words = ("CORRUPTION.TYPE", "pixelate", "CORRUPTION.NUM_EX", count, "SPEED.CHANNELS_LAST", "never")
     run = finish(*demo(Path(name).stem, *words, *(f"{key}={value}" for key, value in keys.items())))

@@ -1,7 +1,5 @@
 """What CLESP+ finds out without labels: the best candidate, a change, uneven classes, and label correlation."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -12,7 +10,7 @@ from tta_plugins.records.health import concentration
 SOURCE = "source"
 CANDIDATES = (SOURCE, GIVEN, DESPECKLED, RESTORED)
 FAR = 0.05  # a difference in score
-HEAD_START, HEAD_START_IF_UNEVEN = 0.02, 0.5  # the source's: over the class count, and times the class concentration
+HEAD_START_ON_PIXELS = 0.02  # the source's
 PATIENCE = 2048  # images for which a finding stands without new evidence
 CHANGE = 5.0  # standard errors
 NEIGHBOURS = 8  # on each side
@@ -32,13 +30,15 @@ def candidate_scores(logits: dict[str, Tensor], images: int, memory: Memory, wat
     samples, classes = logits[SOURCE].shape[1:]
     best = max(CANDIDATES[1:], key=scores.__getitem__)
     if samples > images:  # pixels, whose classes are always uneven
-        scores[SOURCE] += HEAD_START + FAR * (scores[SOURCE] + HEAD_START > scores[best])
+        scores[SOURCE] += HEAD_START_ON_PIXELS + FAR * (scores[SOURCE] + HEAD_START_ON_PIXELS > scores[best])
         return scores
     if not watch_skew or is_correlated(memory) or memory.values["source/votes"][0] < LEAST_BATCH:
         return scores
     of_source, of_best = _concentration_of(SOURCE, memory), _concentration_of(best, memory)
     # A source that has collapsed is uneven alone, and an uneven stream shows in both.
-    scores[SOURCE] += HEAD_START / classes + HEAD_START_IF_UNEVEN * math.sqrt(of_source * of_best)
+    scores[SOURCE] += of_source * of_best
+    # Among few classes, a biased source can make an uneven stream look even. Evening it out then leaves many in doubt.
+    scores[SOURCE] += (1 - scores[best]) ** 2 / classes
     if of_source > UNEVEN and scores[SOURCE] > scores[best]:
         scores[SOURCE] += FAR  # it answers alone
     return scores

@@ -19,7 +19,7 @@ from tta_plugins.utils.files import fingerprint
 
 _NAMING_INPUTS = (
     *("CORRUPTION.", "SOURCE.", "SETTING", "DATA_DIR", "CKPT_DIR", "CLEAN_DIR", "TEST.CLEAN_AFTER"),
-    *("MODEL.MEMBERS", "MODEL.ARCH", "MODEL.WEIGHTS", "MODEL.CKPT_PATH"),
+    *("MODEL.MEMBERS", "MODEL.ARCH", "MODEL.WEIGHTS", "MODEL.CKPT_PATH", "MODEL.USE_CLIP", "CLIP.", "OPEN_SET."),
 )
 
 

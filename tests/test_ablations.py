@@ -92,7 +92,7 @@ def test_the_batch_size_can_be_ablated(swept, command):
 
 def test_namesakes_get_markers_and_labels_of_their_own_beside_the_data(swept):
     (comparison,) = compare(collect(swept / "a", submissions=False)[0])
-    _, _, figure = next(comparison_plots(comparison, None))
+    figure = next(figure for name, _, figure in comparison_plots(comparison, None) if name == "stream")
     figure.draw_without_rendering()
     (axes,), (legend,) = figure.axes, figure.legends
     assert (

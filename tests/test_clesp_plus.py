@@ -73,13 +73,21 @@ def test_among_many_classes_crowded_answers_lose_to_even_ones_that_are_less_sure
 
 @pytest.mark.parametrize(
     ("of_source", "of_others", "head_start"),
-    [(EVEN, EVEN, 0.002), (0 * EVEN, EVEN, 0.002), (EVEN % 2, EVEN % 2, 0.002 + 0.5 * (99 / 199 - 0.1) / 0.9 + 0.05)],
+    # In a trial of 192 images of two classes, 95 of the 191 others share an image's class.
+    [(EVEN, EVEN, 0), (0 * EVEN, EVEN, 0), (EVEN % 2, EVEN % 2, ((95 / 191 - 0.1) / 0.9) ** 2 + 0.05)],
     ids=["even", "collapsed", "uneven"],
 )
 def test_the_source_starts_ahead_where_both_sides_see_uneven_classes(of_source, of_others, head_start):
     logits = dict.fromkeys(CANDIDATES, sure_of(of_others)[None]) | {SOURCE: sure_of(of_source)[None]}
     with_it, without = (candidate_scores(logits, 200, Memory(), watch)[SOURCE] for watch in (True, False))
     assert with_it - without == pytest.approx(head_start, abs=1e-4)
+
+
+def test_the_source_starts_further_ahead_where_the_others_are_in_doubt_among_few_classes():
+    """Votes of 3 to 1 agree in 5 of 8 draws, and by chance in 4: a score of 0.25."""
+    logits = dict.fromkeys(CANDIDATES, np.log(3) * torch.eye(2)[EVEN % 2][None])
+    with_it, without = (candidate_scores(logits, 200, Memory(), watch)[SOURCE] for watch in (True, False))
+    assert with_it - without == pytest.approx(0.75**2 / 2, abs=5e-3)
 
 
 @pytest.mark.parametrize("batch", [1, 64])

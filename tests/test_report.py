@@ -180,7 +180,7 @@ def test_plots_are_inside_the_page(demo, finish, command):
         finish(*demo(name))
     assert command("report", "logs", "--out", "out").status == 0
     names = {path.stem.partition("_")[2] for path in Path("out/plots").glob("*.png")}
-    names -= {"logged_loss", "logged_kept", "windows"}
+    names -= {"logged_loss", "logged_kept", "logged_rollback", "logged_answered_by_adapted", "windows"}
     assert names == {"stream", "cost", "reliability", "members", "row1_epochs", "row1_loss", "row1_validation"}
     links = re.findall(r'(?:src|href)="(.{5})', Path("out/report.html").read_text())
     assert links == ["data:"] * (1 + len(list(Path("out/plots").glob("*.png"))))  # and its icon

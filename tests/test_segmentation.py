@@ -216,7 +216,7 @@ def test_the_demo_is_reported_tuned_submitted_and_verified_with_higher_as_better
     )
     assert command("submit", "logs", "--out", "a.zip").status == 0 and "% mIoU" in command("verify", "a.zip").out
     np.savez(ours.folder / "predictions.npz", **ours.predictions | {"confusion": source.predictions["confusion"]})
-    assert "the confusion matrices give" in command("submit", "logs", "--out", "b.zip").err
+    assert "the matrices give" in command("submit", "logs", "--out", "b.zip").err
     Path("tune.yaml").write_text("CFGS: [cfgs/demo_segmentation/norm_alpha.yaml]\nGRID: {BN.ALPHA: [0, 1]}")
     assert command("tune", "tune.yaml", "--out", "tuned", *short).status == 0
     assert "ALPHA: 1.0" in Path("tuned/norm_alpha.yaml").read_text()

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from tta_plugins import CLESPPlus, Tent, UserError, adapt
+from tta_plugins.library.adapted import Adapted
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably|The export is")
 LEARNING = dict(sharpness=0, watch_skew=False, lr=0.1)
@@ -180,14 +181,15 @@ class Detach(nn.Module):
 def test_weights_that_no_gradient_reaches_are_named():
     with pytest.raises(UserError, match="No gradient reaches"):
         adapt(nn.Sequential(network(), Detach()), "tent")(images())
-    with pytest.raises(UserError, match="2 of the 4 tensors"):
+    with pytest.raises(UserError, match="2 of the 4 trained tensors"):
         adapt(nn.Sequential(network(), Detach(), nn.LayerNorm(10)), "tent")(images())
 
 
 @pytest.mark.parametrize(
     ("name", "options"), [("clesp_plus", LEARNING), ("eta", {}), ("cotta", {"views": 2}), ("neo", {})]
 )
-def test_a_model_that_ends_in_a_softmax_adapts_as_it_does_without(name, options):
+def test_a_model_that_ends_in_a_softmax_adapts_as_it_does_without(name, options, monkeypatch):
+    monkeypatch.setattr(Adapted, "_require_no_worse", lambda *_: None)  # untrained models may well get worse
     models = members(2)
     for model in models:
         model[5].weight.data *= 0.3

@@ -39,8 +39,8 @@ def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
     for classes in (10, 100):
         write_cifar(root, classes)
-        for number in range(classes):
-            write_image(root / f"clean{classes}" / f"{number:03}" / f"{number}.png", number)
+        for number in range(classes + 4):  # more than the stream takes, as those could leak
+            write_image(root / f"clean{classes}" / f"{number % classes:03}" / f"{number}.png", number)
     for number, name in enumerate(robustbench_list()[10:14]):
         write_image(root / "val" / name, number)
         write_image(root / "own_clean" / str(number % 3) / f"clean{number}.png", number)

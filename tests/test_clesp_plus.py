@@ -114,6 +114,12 @@ def test_between_trials_the_best_answers_and_the_second_only_the_least_sure_imag
     assert who_runs(monkeypatch, [0.1, 0.8, 0.77, 0.78], [images(200)] * 13) == [trial, *[between] * 10, trial, between]
 
 
+def test_in_small_batches_the_restored_view_can_overtake_the_winner_of_the_trial(monkeypatch):
+    monkeypatch.setattr(clesp_plus.views, "score", lambda name, *_: {GIVEN: 0.8, RESTORED: 0.9}[name])
+    ran = who_runs(monkeypatch, [0.1, 0.8, 0.1, 0.6], [images(64)] * 5)
+    assert ran[3:] == [{GIVEN: 64, RESTORED: 64}, {RESTORED: 64}]
+
+
 def test_a_change_starts_a_trial_on_that_very_batch(monkeypatch):
     ran = who_runs(monkeypatch, [0.9, 0.1, 0.1, 0.1], [images(200), images(200), 0.1 * images(200)])
     assert list(map(len, ran)) == [4, 1, 4]

@@ -148,7 +148,7 @@ class CLESPPlus(EnsembleMethod):
 
     @property
     def scores(self) -> dict[str, float]:
-        """Of the last trial."""
+        """The latest of each candidate."""
         return self.memory.values.get("scores", {SOURCE: 0.0})
 
     @property
@@ -168,9 +168,19 @@ class CLESPPlus(EnsembleMethod):
         self.memory.values["scores"] = stream_tests.candidate_scores(logits, len(images), self.memory, self.watch_skew)
         return views.weighted_mean({name: logits[name] for name in self.answering}, self.scores, self.sharpness)
 
+    def _answer_and_rescore(self, images: Tensor, known: dict[str, Tensor]) -> Tensor:
+        """Learning is on the restored view, which can so overtake a candidate that beat it in the trial."""
+        others = [name for name in CANDIDATES if name in (*self.answering, RESTORED) and name not in known]
+        logits = known | {name: self._run(name, images) for name in others}
+        scores = {name: views.score(name, each, len(images), self.memory) for name, each in logits.items()}
+        self.memory.values["scores"] = self.scores | scores
+        return views.weighted_mean(logits, scores, self.sharpness)
+
     def _answer_between_trials(self, images: Tensor) -> Tensor:
         leader, *others = self.answering
         logits = self._run(leader, images)
+        if logits.shape[1] == len(images) <= FEW and SOURCE not in self.answering:
+            return self._answer_and_rescore(images, {leader: logits})
         if not others:
             return logits
         if len(images) <= FEW or logits.shape[1] > len(images):

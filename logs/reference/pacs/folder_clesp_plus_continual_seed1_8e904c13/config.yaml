@@ -1,4 +1,6 @@
 DESC: ''
+DESC_LATEX: ''
+LOGGER: none
 SETTING: continual
 PEER: none
 RNG_SEED: 1
@@ -75,14 +77,12 @@ CUDNN:
 SPEED:
   CHANNELS_LAST: cpu
   KEEP_MEMORY: true
-  CUDA_GRAPH: false
   CHUNK_SIZE: 0
 CLESP_PLUS:
   TEACHER: paper
   LOSS: symmetric
   VIEWS: true
   DESPECKLE: true
-  SWAP_VIEWS: true
   SHARPNESS: 30.0
   FLIP: true
   BALANCE: true

@@ -1,4 +1,4 @@
-DESC: no filters
+DESC: ROID with views
 DESC_LATEX: ''
 LOGGER: none
 SETTING: continual
@@ -7,15 +7,14 @@ RNG_SEED: 1
 DEVICE: auto
 MIXED_PRECISION: false
 DETERMINISM: false
-SAVE_DIR: logs/reference/ablation_flickr
-DATA_DIR: standin/flickr_other
+SAVE_DIR: logs/reference/flickr224
+DATA_DIR: standin/flickr224
 CKPT_DIR: ./ckpt
 CLEAN_DIR: ''
 MODEL:
-  ADAPTATION: clesp_plus
+  ADAPTATION: roid
   MEMBERS:
-  - timm:resnet18.tv_in1k
-  - timm:resnet18.a1_in1k
+  - timm:resnet50.tv_in1k
   ARCH: ''
   WEIGHTS: IMAGENET1K_V1
   USE_CLIP: false
@@ -24,7 +23,7 @@ MODEL:
   COMBINE: mean_logit
   EPISODIC: false
   RESET_AFTER_NUM_UPDATES: 0
-  ADD_VIEWS: false
+  ADD_VIEWS: true
   SAVE_ADAPTED: false
 CLIP:
   PROMPT_MODE: custom
@@ -36,14 +35,16 @@ CORRUPTION:
   TYPE:
   - shot_noise
   - defocus_blur
+  - contrast
+  - pixelate
   SEVERITY:
   - 5
-  NUM_EX: 1280
+  NUM_EX: 384
   OFFSET: 0
   SUBSET: random
   ROUNDS: 1
   SHUFFLE_ORDER: false
-  IMAGE_SIZE: 128
+  IMAGE_SIZE: 224
 TEST:
   BATCH_SIZE: 64
   SHUFFLE: true
@@ -61,8 +62,8 @@ SOURCE:
   DOMAIN: ''
 OPTIM:
   STEPS: 1
-  METHOD: Adam
-  LR: 0.002
+  METHOD: SGD
+  LR: 0.00025
   VIT_LR: 0.0
   BETA: 0.9
   MOMENTUM: 0.9
@@ -75,15 +76,12 @@ SPEED:
   CHANNELS_LAST: cpu
   KEEP_MEMORY: true
   CHUNK_SIZE: 0
+ROID:
+  USE_WEIGHTING: true
+  USE_PRIOR_CORRECTION: true
+  USE_CONSISTENCY: true
+  MOMENTUM_SRC: 0.99
+  MOMENTUM_PROBS: 0.9
+  TEMPERATURE: 0.3333333333333333
 CLESP_PLUS:
-  TEACHER: paper
-  LOSS: symmetric
-  VIEWS: false
-  DESPECKLE: true
-  SHARPNESS: 30.0
   FLIP: true
-  BALANCE: true
-  AUGMENT: true
-  PULL: 0.01
-  WATCH_SKEW: true
-  PRIOR: true

@@ -1,4 +1,4 @@
-DESC: stored statistics
+DESC: whole
 DESC_LATEX: ''
 LOGGER: none
 SETTING: continual
@@ -12,7 +12,7 @@ DATA_DIR: standin/flickr_other
 CKPT_DIR: ./ckpt
 CLEAN_DIR: ''
 MODEL:
-  ADAPTATION: python:benchmarks.clesp_plus_parts:WithStoredStatistics
+  ADAPTATION: clesp_plus
   MEMBERS:
   - timm:resnet18.tv_in1k
   - timm:resnet18.a1_in1k
@@ -38,7 +38,7 @@ CORRUPTION:
   - defocus_blur
   SEVERITY:
   - 5
-  NUM_EX: 1280
+  NUM_EX: 640
   OFFSET: 0
   SUBSET: random
   ROUNDS: 1

@@ -5,7 +5,7 @@ from helpers import ROOT
 
 from tta_plugins import Option, UserError
 from tta_plugins.config.files import read_overrides
-from tta_plugins.config.keys import CORE, Key
+from tta_plugins.config.keys import CORE
 from tta_plugins.config.loading import load_config
 from tta_plugins.declarations import built_in, options_of
 from tta_plugins.names import CORRUPTIONS
@@ -147,7 +147,7 @@ def test_every_key_is_documented():
 
 def test_a_key_added_later_names_a_run_only_when_it_is_changed(monkeypatch):
     before = run_folder(load())
-    monkeypatch.setitem(CORE, "TEST.NEW", Key(3, Option("TEST.NEW"), None))
+    monkeypatch.setitem(CORE, "TEST.NEW", Option("TEST.NEW", default=3))
     assert run_folder(load()) == run_folder(load("TEST.NEW", "3")) == before != run_folder(load("TEST.NEW", "4"))
 
 

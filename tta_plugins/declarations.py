@@ -28,6 +28,7 @@ class Option:
     choices: tuple[str, ...] = ()
     per_member: bool = False  # a number that may also be `auto`, or a list with one value for each member
     default: Any = None  # None: that of the constructor's argument
+    item: type | None = None  # what a list holds
 
     def check(self, value: Any, name: str) -> Any:
         """Return the value in its standard spelling, or refuse it under `name`."""
@@ -117,6 +118,7 @@ def options_of(method: Any) -> dict[str, Option]:
     return {name: each for name, each in with_defaults.items() if each.default is not None or name in method.options}
 
 
+@cache
 def argument_defaults(method: Any) -> dict[str, Any]:
     """Of the constructor, after the models. Through `**options`, it has those of its parents too."""
     found: dict[str, Any] = {}

@@ -1,7 +1,8 @@
 """The errors that the command line shows as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -37,3 +38,12 @@ def choose(what: str, name: str, known: Iterable[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def explaining(what: str, *kinds: type[BaseException], advice: str = "") -> Iterator[None]:
+    """An error of these kinds becomes a `UserError` that says `what` failed, then the cause, then any `advice`."""
+    try:
+        yield
+    except kinds as error:
+        raise UserError(f"{what}: {error if isinstance(error, UserError) else first_line(error)}{advice}") from error

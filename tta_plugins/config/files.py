@@ -1,6 +1,7 @@
 """Config files and overrides, read into flat `KEY -> text` layers. Types come later, from the defaults."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ class _TextLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
+@lru_cache  # a sweep reads the same files for each of its runs
 def parse_yaml(text: str, origin: str) -> Any:
+    """The result is shared, and must not be changed."""
     try:
         require_within_limits(text)
         return yaml.load(text, _TextLoader)

@@ -3,130 +3,112 @@
 import csv
 import json
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from tta_plugins.config.files import parse_yaml, read_text
 from tta_plugins.core.method import Method
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.data.registry import dataset_class
-from tta_plugins.declarations import AUTO, Option, argument_defaults, options_of
-from tta_plugins.errors import UserError, choose, first_line
-from tta_plugins.names import RULES, TUNING_RULES
+from tta_plugins.declarations import AUTO, Option, argument_defaults, option, options_of
+from tta_plugins.errors import UserError, choose, explaining
+from tta_plugins.names import OPTIM_FIELDS, RULES, TUNING_RULES
 from tta_plugins.utils.files import user_path
 
 
-class Key(NamedTuple):
-    default: Any
-    option: Option
-    item: type | None  # what a list holds
+def by_key(*options: Any) -> dict[str, Option]:
+    return {each.key.upper(): each for each in options}
 
 
-def _key(name: str, default: Any, item: type | None = None, **limits: Any) -> tuple[str, Key]:
-    return name, Key(default, Option(name, **limits), item)
-
-
-CORE = dict(
-    [
-        _key("DESC", ""),
-        _key("DESC_LATEX", ""),
-        _key("LOGGER", "none", choices=("none", "tensorboard")),
-        _key("SETTING", "continual"),
-        _key("PEER", "none", choices=("none", "tent", "cotta", "marsden")),
-        _key("RNG_SEED", 1, low=0, high=2**32 - 1),
-        _key("DEVICE", "auto"),
-        _key("MIXED_PRECISION", False),
-        _key("DETERMINISM", False),
-        _key("SAVE_DIR", "./logs"),
-        _key("DATA_DIR", "./data"),
-        _key("CKPT_DIR", "./ckpt"),
-        _key("CLEAN_DIR", ""),
-        _key("MODEL.ADAPTATION", "source"),
-        _key("MODEL.MEMBERS", [], item=dict),
-        _key("MODEL.ARCH", ""),
-        _key("MODEL.WEIGHTS", "IMAGENET1K_V1"),
-        _key("MODEL.USE_CLIP", False),
-        _key("MODEL.CKPT_PATH", ""),
-        _key("MODEL.WEIGHTS_DIR", ""),
-        _key("MODEL.COMBINE", "mean_logit", choices=RULES),
-        _key("MODEL.EPISODIC", False),
-        _key("MODEL.RESET_AFTER_NUM_UPDATES", 0, low=0),
-        _key("MODEL.ADD_VIEWS", False),
-        _key("MODEL.SAVE_ADAPTED", False),
-        _key("CLIP.PROMPT_MODE", "custom", choices=("custom", "ensemble", "seven", "cupl", "all_prompts")),
-        _key("CLIP.PROMPT_TEMPLATE", ["a photo of a {}."], item=str),
-        _key("CLIP.PROMPT_PATH", ""),
-        _key("CLIP.CLASS_NAMES", [], item=str),
-        _key("CORRUPTION.DATASET", "cifar10c"),
-        _key("CORRUPTION.TYPE", [], item=str),
-        _key("CORRUPTION.SEVERITY", [5, 4, 3, 2, 1], item=int, low=1, high=5),
-        _key("CORRUPTION.NUM_EX", -1, low=-1),
-        _key("CORRUPTION.OFFSET", 0, low=0),
-        _key("CORRUPTION.SUBSET", "first", choices=("first", "random", "balanced")),
-        _key("CORRUPTION.ROUNDS", 1, low=1, high=1000),
-        _key("CORRUPTION.SHUFFLE_ORDER", False),
-        _key("CORRUPTION.CLASSES", [], item=str),
-        _key("CORRUPTION.IMAGE_SIZE", 0, low=0, high=4096),
-        _key("TEST.BATCH_SIZE", 128, low=1),
-        _key("TEST.SHUFFLE", False),
-        _key("TEST.DELTA_DIRICHLET", 0.0, low=0),
-        _key("TEST.WINDOW_LENGTH", 1, low=1),
-        _key("TEST.NUM_WORKERS", 4, low=0),
-        _key("TEST.CLEAN_AFTER", False),
-        _key("TEST.STREAM_SPEED", 0.0, low=0, high=1000),
-        _key("TEST.STREAM_COST", "time", choices=("time", "passes")),
-        _key("OPEN_SET.CLASSES", [], item=str),
-        _key("OPEN_SET.DATA_DIR", ""),
-        _key("OPEN_SET.SHARE", 0.0, low=0, high=0.99),
-        _key("SOURCE.NUM_SAMPLES", 2000, low=-1),
-        _key("SOURCE.DOMAIN", ""),
-        _key("OPTIM.STEPS", 1, low=1),
-        _key("OPTIM.METHOD", "Adam", choices=("Adam", "AdamW", "SGD")),
-        _key("OPTIM.LR", 1e-3, low=0),
-        _key("OPTIM.VIT_LR", 0.0, low=0),
-        _key("OPTIM.BETA", 0.9, low=0, high=0.999999),
-        _key("OPTIM.MOMENTUM", 0.9, low=0, high=1),
-        _key("OPTIM.DAMPENING", 0.0, low=0, high=1),
-        _key("OPTIM.NESTEROV", True),
-        _key("OPTIM.WD", 0.0, low=0),
-        _key("OFFLINE.EPOCHS", 3, low=1),
-        _key("OFFLINE.SPLIT", [70.0, 20.0, 10.0], item=float, low=0, high=100),
-        _key("OFFLINE.STOP", "none", choices=("none", "accuracy", "loss", "agreement", "collapse")),
-        _key("OFFLINE.PATIENCE", 2, low=1),
-        _key("OFFLINE.TOLERANCE", 0.0, low=0),
-        _key("OFFLINE.AGREEMENT", 0.95, above=0, high=1),
-        _key("OFFLINE.COLLAPSE", 0.95, above=0, high=1),
-        _key("OFFLINE.EVAL_BATCH_SIZE", 200, low=1),
-        _key("CUDNN.BENCHMARK", True),
-        _key("SPEED.CHANNELS_LAST", "cpu", choices=("never", "cpu", "always")),
-        _key("SPEED.KEEP_MEMORY", True),
-        _key("SPEED.CHUNK_SIZE", 0, low=0),
-        _key("TUNED.TRIALS", 0, low=0),
-        _key("TUNED.RULE", "error", choices=TUNING_RULES),
-        _key("TUNED.VALUES", ""),
-        _key("TUNED.DATASET", ""),
-        _key("TUNED.TYPE", [], item=str),
-        _key("TUNED.OFFSET", 0, low=0),
-        _key("TUNED.NUM_EX", -1, low=-1),
-        _key("TUNED.READ_TEST_IMAGES", False),
-    ]
+CORE = by_key(
+    option("DESC", ""),
+    option("DESC_LATEX", ""),
+    option("LOGGER", "none", choices=("none", "tensorboard")),
+    option("SETTING", "continual"),
+    option("PEER", "none", choices=("none", "tent", "cotta", "marsden")),
+    option("RNG_SEED", 1, low=0, high=2**32 - 1),
+    option("DEVICE", "auto"),
+    option("MIXED_PRECISION", False),
+    option("DETERMINISM", False),
+    option("SAVE_DIR", "./logs"),
+    option("DATA_DIR", "./data"),
+    option("CKPT_DIR", "./ckpt"),
+    option("CLEAN_DIR", ""),
+    option("MODEL.ADAPTATION", "source"),
+    option("MODEL.MEMBERS", [], item=dict),
+    option("MODEL.ARCH", ""),
+    option("MODEL.WEIGHTS", "IMAGENET1K_V1"),
+    option("MODEL.USE_CLIP", False),
+    option("MODEL.CKPT_PATH", ""),
+    option("MODEL.WEIGHTS_DIR", ""),
+    option("MODEL.COMBINE", "mean_logit", choices=RULES),
+    option("MODEL.EPISODIC", False),
+    option("MODEL.RESET_AFTER_NUM_UPDATES", 0, low=0),
+    option("MODEL.ADD_VIEWS", False),
+    option("MODEL.SAVE_ADAPTED", False),
+    option("CLIP.PROMPT_MODE", "custom", choices=("custom", "ensemble", "seven", "cupl", "all_prompts")),
+    option("CLIP.PROMPT_TEMPLATE", ["a photo of a {}."], item=str),
+    option("CLIP.PROMPT_PATH", ""),
+    option("CLIP.CLASS_NAMES", [], item=str),
+    option("CORRUPTION.DATASET", "cifar10c"),
+    option("CORRUPTION.TYPE", [], item=str),
+    option("CORRUPTION.SEVERITY", [5, 4, 3, 2, 1], item=int, low=1, high=5),
+    option("CORRUPTION.NUM_EX", -1, low=-1),
+    option("CORRUPTION.OFFSET", 0, low=0),
+    option("CORRUPTION.SUBSET", "first", choices=("first", "random", "balanced")),
+    option("CORRUPTION.ROUNDS", 1, low=1, high=1000),
+    option("CORRUPTION.SHUFFLE_ORDER", False),
+    option("CORRUPTION.CLASSES", [], item=str),
+    option("CORRUPTION.IMAGE_SIZE", 0, low=0, high=4096),
+    option("TEST.BATCH_SIZE", 128, low=1),
+    option("TEST.SHUFFLE", False),
+    option("TEST.DELTA_DIRICHLET", 0.0, low=0),
+    option("TEST.WINDOW_LENGTH", 1, low=1),
+    option("TEST.NUM_WORKERS", 4, low=0),
+    option("TEST.CLEAN_AFTER", False),
+    option("TEST.STREAM_SPEED", 0.0, low=0, high=1000),
+    option("TEST.STREAM_COST", "time", choices=("time", "passes")),
+    option("OPEN_SET.CLASSES", [], item=str),
+    option("OPEN_SET.DATA_DIR", ""),
+    option("OPEN_SET.SHARE", 0.0, low=0, high=0.99),
+    option("SOURCE.NUM_SAMPLES", 2000, low=-1),
+    option("SOURCE.DOMAIN", ""),
+    option("OPTIM.STEPS", 1, low=1),
+    option("OPTIM.METHOD", Optim.method, choices=("Adam", "AdamW", "SGD")),
+    option("OPTIM.LR", Optim.lr, low=0),
+    option("OPTIM.VIT_LR", Optim.vit_lr, low=0),
+    option("OPTIM.BETA", Optim.beta, low=0, high=0.999999),
+    option("OPTIM.MOMENTUM", Optim.momentum, low=0, high=1),
+    option("OPTIM.DAMPENING", Optim.dampening, low=0, high=1),
+    option("OPTIM.NESTEROV", Optim.nesterov),
+    option("OPTIM.WD", Optim.weight_decay, low=0),
+    option("OFFLINE.EPOCHS", 3, low=1),
+    option("OFFLINE.SPLIT", [70.0, 20.0, 10.0], item=float, low=0, high=100),
+    option("OFFLINE.STOP", "none", choices=("none", "accuracy", "loss", "agreement", "collapse")),
+    option("OFFLINE.PATIENCE", 2, low=1),
+    option("OFFLINE.TOLERANCE", 0.0, low=0),
+    option("OFFLINE.AGREEMENT", 0.95, above=0, high=1),
+    option("OFFLINE.COLLAPSE", 0.95, above=0, high=1),
+    option("OFFLINE.EVAL_BATCH_SIZE", 200, low=1),
+    option("CUDNN.BENCHMARK", True),
+    option("SPEED.CHANNELS_LAST", "cpu", choices=("never", "cpu", "always")),
+    option("SPEED.KEEP_MEMORY", True),
+    option("SPEED.CHUNK_SIZE", 0, low=0),
+    option("TUNED.TRIALS", 0, low=0),
+    option("TUNED.RULE", "error", choices=TUNING_RULES),
+    option("TUNED.VALUES", ""),
+    option("TUNED.DATASET", ""),
+    option("TUNED.TYPE", [], item=str),
+    option("TUNED.OFFSET", 0, low=0),
+    option("TUNED.NUM_EX", -1, low=-1),
+    option("TUNED.READ_TEST_IMAGES", False),
 )
 
 # Marsden and Döbler's, where it asks for nothing that would change an answer by more than rounding.
-WITHOUT_EFFECT = dict([_key("CLIP.PRECISION", "fp32", choices=("fp32", "fp16", "bf16", "amp"))])
-
-OPTIM_FIELDS = {
-    "OPTIM.METHOD": "method",
-    "OPTIM.LR": "lr",
-    "OPTIM.BETA": "beta",
-    "OPTIM.MOMENTUM": "momentum",
-    "OPTIM.DAMPENING": "dampening",
-    "OPTIM.NESTEROV": "nesterov",
-    "OPTIM.WD": "weight_decay",
-}
+WITHOUT_EFFECT = by_key(option("CLIP.PRECISION", "fp32", choices=("fp32", "fp16", "bf16", "amp")))
 
 
-def method_keys(method: type[Method]) -> dict[str, Key]:
-    return {each.key.upper(): Key(each.default, each, None) for each in options_of(method).values()}
+def method_keys(method: type[Method]) -> dict[str, Option]:
+    return by_key(*options_of(method).values())
 
 
 def optim_keys(method: type[Method]) -> dict[str, Any]:
@@ -206,10 +188,8 @@ def class_names(key: str, items: list[str]) -> list[str]:
     if not path.is_file():
         raise UserError(f"{key} takes two names or more, or a file, and there is no file {path}.")
     text = read_text(path)
-    try:
+    with explaining(f"{path} is no list of classes", ValueError, RecursionError, advice="."):
         names = _from_json(json.loads(text)) if path.suffix.lower() == ".json" else text.strip().splitlines()
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is no list of classes: {first_line(error)}.") from error
     if len(names) == 1:
         names = next(csv.reader(names, skipinitialspace=True))
     names = [name.strip() for name in names if name.strip()]
@@ -268,29 +248,29 @@ def _member(value: Any) -> str | dict[str, Any]:
     return member
 
 
-def _per_member(name: str, value: Any, key: Key) -> Any:
+def _per_member(name: str, value: Any, key: Option) -> Any:
     items = [AUTO if str(item).strip().lower() == AUTO else _scalar(name, item, float) for item in _items(name, value)]
     if not items:
         raise UserError(f"{name} has no value.")
-    return key.option.check(items if len(items) > 1 else items[0], name)
+    return key.check(items if len(items) > 1 else items[0], name)
 
 
-def coerce(name: str, value: Any, key: Key) -> Any:
-    if key.option.per_member:
+def coerce(name: str, value: Any, key: Option) -> Any:
+    if key.per_member:
         return _per_member(name, value, key)
     if key.item is dict:
         return [_member(item) for item in _items(name, value)]
     if name == "CORRUPTION.SEVERITY" and value == [""]:  # Marsden and Döbler's, for a data set that has none
         return [5]
     if key.item:
-        items = [key.option.check(_scalar(name, item, key.item), name) for item in _items(name, value)]
+        items = [key.check(_scalar(name, item, key.item), name) for item in _items(name, value)]
         if not items and "CLASS" not in name:
             raise UserError(f"{name} is empty.")
         return items
     scalar = _scalar(name, value, type(key.default))
     is_blank = isinstance(scalar, str) and scalar.lower() in _NOTHING
-    if is_blank and not name.startswith("DESC") and not key.option.choices:
+    if is_blank and not name.startswith("DESC") and not key.choices:
         if key.default:
             raise UserError(f"{name} has no value.")
         return ""
-    return key.option.check(scalar, name)
+    return key.check(scalar, name)

@@ -22,12 +22,12 @@ from tta_plugins.core.optim import Optim
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.registry import dataset_class, dataset_name
 from tta_plugins.declarations import MIRROR, Option, argument_defaults, options_of, titles
-from tta_plugins.errors import UserError, unknown
+from tta_plugins.errors import UserError, explaining, unknown
 from tta_plugins.methods.views import PerMemberWithViews
 from tta_plugins.migrate.records import REMOVED_KEYS
 from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import ONE
-from tta_plugins.names import plain_name, revision_of_run, run_name
+from tta_plugins.names import OPTIM_FIELDS, plain_name, revision_of_run, run_name
 from tta_plugins.records import tuning
 
 OVERRIDE = "override"
@@ -92,12 +92,6 @@ def check_together(values: dict[str, Any]) -> None:
         _check_offline(values)
 
 
-def _own_keys(method: type[Method], values: Layer) -> dict[str, keys.Key]:
-    """The method's, and that of the views which it may be given."""
-    mirror: Any = MIRROR
-    return keys.method_keys(method) | ({mirror.key: keys.Key(False, mirror, None)} if values["MODEL.ADD_VIEWS"] else {})
-
-
 @dataclass(frozen=True)
 class Config:
     """`values` holds, by dotted name, the keys that this run reads."""
@@ -131,8 +125,13 @@ class Config:
         return titles().get(name) or (declared.title if declared and not self.values["DESC"] else plain_name(name))
 
     @property
-    def own_keys(self) -> dict[str, keys.Key]:
-        return _own_keys(self.method, self.values)
+    def own_keys(self) -> dict[str, Option]:
+        """The method's, and that of the views which it may be given."""
+        return keys.method_keys(self.method) | (keys.by_key(MIRROR) if self.values["MODEL.ADD_VIEWS"] else {})
+
+    @property
+    def needs_source(self) -> bool:
+        return self.method.needs_source(self.method_arguments())
 
     def to_yaml(self) -> str:
         filled = {key: value for key, value in self.values.items() if value != []}
@@ -147,7 +146,7 @@ class Config:
         return [{"ARCH": name, "CHECKPOINT": model.CKPT_PATH}] if model.ARCH else list(model.MEMBERS)
 
 
-def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
+def _typed(layer: Layer, known: dict[str, Option]) -> Layer:
     typed = {}
     for written, value in layer.items():
         name = keys.RENAMED.get(written, written)
@@ -157,14 +156,14 @@ def _typed(layer: Layer, known: dict[str, keys.Key]) -> Layer:
             typed[name] = coerce(name, value, known[name])
         elif name in keys.ONLY_AT_DEFAULT:
             only = keys.ONLY_AT_DEFAULT[name]
-            if coerce(name, value, keys.Key(only, Option(name), None)) != only:
+            if coerce(name, value, Option(name, default=only)) != only:
                 raise UserError(f"{name} {value} is not supported; only {only!r} is.")
         elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
             raise _unknown_key(name, known)
     return typed
 
 
-def _unknown_key(name: str, known: dict[str, keys.Key]) -> UserError:
+def _unknown_key(name: str, known: dict[str, Option]) -> UserError:
     if name.startswith("GTTA."):
         return UserError(f"{name} belongs to a method of Marsden and Döbler's framework that is not implemented here.")
     elsewhere = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
@@ -202,19 +201,17 @@ def _require_read(layers: Sequence[tuple[str, Layer]], own: Layer, methods: Sequ
     first = max((number for number, (_, layer) in enumerate(layers) if "MODEL.ADAPTATION" in layer), default=0)
     for origin, layer in layers[first:]:
         for key in (keys.RENAMED.get(key, key) for key in layer if "." in key):
-            is_idle = origin == OVERRIDE and key in keys.OPTIM_FIELDS and not has_optimizer  # files may hold them
+            is_idle = origin == OVERRIDE and key in OPTIM_FIELDS and not has_optimizer  # files may hold them
             if is_idle or (key not in read and (origin in (OVERRIDE, "adapt") or _is_users_file(origin))):
                 raise UserError(f"{origin}: {key} is set, and {methods[0].__name__} does not read it. Remove it.")
 
 
-def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, keys.Key]) -> Layer:
+def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, Option]) -> Layer:
     chosen: Layer = {}
     named_in = ""
     for origin, layer in layers:
-        try:
+        with explaining(origin, UserError):
             typed = _beneath(origin, layer) | _typed(layer, known)
-        except UserError as error:
-            raise UserError(f"{origin}: {error}") from error
         if typed.get("MODEL.MEMBERS"):  # the later of MEMBERS and ARCH decides
             chosen.pop("MODEL.ARCH", None)
         if _is_another_row(origin, typed, chosen, named_in):
@@ -262,7 +259,7 @@ def _check_inputs(config: Config) -> None:
     method, name, arguments = config.method, config.cfg.MODEL.ADAPTATION, config.method_arguments()
     require_members(method, arguments, len(config.member_items()))
     # To the peers, EATA with -1 is ETA.
-    if method.needs_source(arguments) and config.cfg.SOURCE.NUM_SAMPLES in ((0, -1) if name == "eata" else (0,)):
+    if config.needs_source and config.cfg.SOURCE.NUM_SAMPLES in ((0, -1) if name == "eata" else (0,)):
         advice = ", or EATA.FISHER_ALPHA 0 for ETA" if name == "eata" else ""
         raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0{advice}.")
 
@@ -273,7 +270,7 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
     name = registry.standard_name(names[-1] if names else "source")
     method = registry.method_class(name)
     own = keys.CORE | keys.method_keys(method)
-    removed = {name: keys.Key(default, Option(name), None) for name, default in REMOVED_KEYS.items()}
+    removed = {name: Option(name, default=default) for name, default in REMOVED_KEYS.items()}
     known = own | keys.WITHOUT_EFFECT | removed
     for other in (*registry.working_methods()[0].values(), *beside):
         known |= {key: value for key, value in keys.method_keys(other).items() if key not in known}
@@ -283,7 +280,7 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
     values = _settle(chosen, defaults | keys.optim_keys(method) | dict(method.declared.defaults))
     values["OPTIM.METHOD"] = getattr(method, "only_optimizer", values["OPTIM.METHOD"])
     values["OPTIM.VIT_LR"] = chosen.get("OPTIM.VIT_LR", keys.published_vit_lr(method, values))
-    own |= _own_keys(method, values)
+    own |= keys.by_key(MIRROR) if values["MODEL.ADD_VIEWS"] else {}
     if values["PEER"] == "none":  # a peer's file may hold keys for its other methods
         _require_read(layers, own, [method, *beside])
     idle = {"OFFLINE.": values["SETTING"] != "offline", "TUNED.": not values["TUNED.TRIALS"]}
@@ -313,7 +310,7 @@ def build(
 ) -> tuple[EnsembleMethod, Unadapted, Schedule]:
     """What an `Adapter` is made of. `given` holds constructor arguments that no key sets, or that replace a key's."""
     values, unadapted = config.values, Unadapted(members)
-    optim = Optim(**{field: values[key] for key, field in keys.OPTIM_FIELDS.items()}, vit_lr=values["OPTIM.VIT_LR"])
+    optim = Optim(**{field: values[key] for key, field in OPTIM_FIELDS.items()}, vit_lr=values["OPTIM.VIT_LR"])
     offered = {"optim": optim, "chunk_size": values["SPEED.CHUNK_SIZE"]} | given
     wrap = partial(PerMemberWithViews, flip=values["CLESP_PLUS.FLIP"]) if values["MODEL.ADD_VIEWS"] else PerMember
     method = as_ensemble(config.method, members, config.method_arguments(), offered, wrap).to(members[0].mean.device)

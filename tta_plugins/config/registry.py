@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.method import Method, ModelMethod
 from tta_plugins.declarations import SCALAR, built_in, options_of
-from tta_plugins.errors import UserError, choose
+from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.utils.imports import import_object
 
 PEERS_NAMES = {"bntest": "norm", "bnalpha": "norm_alpha", "bnema": "norm_ema"}
@@ -42,7 +42,7 @@ def module_of(name: str) -> str:
 
 def method_class(name: str) -> type[Method]:
     name = standard_name(name)
-    try:
+    with explaining(f"The method '{name}' is broken", UserError):
         found = import_object(_reference(name))
         if not (inspect.isclass(found) and issubclass(found, ModelMethod | EnsembleMethod)):
             raise UserError("It is not a subclass of tta_plugins.ModelMethod or EnsembleMethod.")
@@ -51,8 +51,6 @@ def method_class(name: str) -> type[Method]:
         for argument, each in options_of(found).items():
             if not isinstance(each.default, SCALAR):
                 raise UserError(f"Its option '{argument}' needs a default: a number, text or a boolean.")
-    except UserError as error:
-        raise UserError(f"The method '{name}' is broken. {error}") from error
     return found
 
 

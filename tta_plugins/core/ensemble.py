@@ -11,7 +11,7 @@ from tta_plugins.core.export import ordinary_copy
 from tta_plugins.core.method import Method, ModelMethod
 from tta_plugins.core.norm import statistics_in_use
 from tta_plugins.declarations import argument_defaults, options_of
-from tta_plugins.errors import UserError, choose
+from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.models.member import logits_of
 from tta_plugins.names import RULES
 
@@ -133,8 +133,6 @@ def as_ensemble(
         own = {name: values[number] for name, values in _lists(method, arguments).items()}
         if "optim" in arguments:
             own["optim"] = arguments["optim"].on(member)
-        try:
+        with explaining(f"{method.__name__} on {getattr(member, 'name', 'a member')}", UserError):
             methods.append(method(member, **arguments | own))
-        except UserError as error:
-            raise UserError(f"{method.__name__} on {getattr(member, 'name', 'a member')}: {error}") from error
     return wrap(methods)

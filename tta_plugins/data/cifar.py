@@ -9,7 +9,7 @@ import numpy as np
 from tta_plugins.data.dataset import CommonCorruptions, dataset_key, listed_classes
 from tta_plugins.data.downloads import Remote, download_folder
 from tta_plugins.data.images import ArrayImages, Images
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.utils.imports import require_robustbench, robustbench
 
 _PER_SEVERITY = 10_000
@@ -77,10 +77,8 @@ class Cifar(CommonCorruptions):
 
         kind = getattr(datasets, self.family.upper())
         download_folder(Remote(kind.url, f"md5:{kind.tgz_md5}"), self.root / kind.base_folder, kind.filename)
-        try:
+        with explaining(f"{self.root / kind.base_folder} is damaged", RuntimeError, advice=" Remove it."):
             split = kind(self.root, train=train)
-        except RuntimeError as error:
-            raise UserError(f"{self.root / kind.base_folder} is damaged; remove it. {first_line(error)}") from error
         return ArrayImages(split.data, split.targets)
 
     def clean(self) -> Images:

@@ -20,7 +20,7 @@ from filelock import FileLock
 from PIL import Image, ImageOps
 
 from tta_plugins.data.images import FileImages, ResizeCrop, fit_photo, upright
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.names import CLEAN
 from tta_plugins.utils.console import progress
 from tta_plugins.utils.files import fingerprint, remove_scratch, replacing, write_json
@@ -46,12 +46,10 @@ class Recipe:
 
 
 def _read(out: Path) -> dict[str, Any]:
-    try:
+    with explaining(f"{out / NOTE} is damaged", ValueError, LookupError, TypeError, AttributeError, advice="."):
         note = _BEFORE_THEY_WERE_RECORDED | json.loads((out / NOTE).read_bytes())
         note["recipe"] = Recipe(**{name: note[name] for name in Recipe.__annotations__})
         return note | {"files": note["files"] or _png_names(note["images"].keys(), {})}
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UserError(f"{out / NOTE} is damaged: {first_line(error)}.") from error
 
 
 def _png_names(names: Iterable[str], settled: dict[str, str]) -> dict[str, str]:
@@ -173,10 +171,9 @@ def _sized(recipe: Recipe, seed: int, image: Image.Image) -> Image.Image:
 
 
 def _corrupted(pixels: np.ndarray, corruption: str, severity: int, seed: int) -> np.ndarray:
-    try:
+    advice = ". On a server, try opencv-python-headless."  # its OpenCV needs the system's libGL
+    with explaining("imagecorruptions does not load", ImportError, advice=advice):
         from imagecorruptions import corrupt
-    except ImportError as error:  # its OpenCV needs the system's libGL
-        raise UserError(f"imagecorruptions does not load: {error}. On a server, try opencv-python-headless.") from error
 
     np.random.seed(seed)
     own_generator = {"seed": seed} if corruption in ("impulse_noise", "glass_blur") else {}

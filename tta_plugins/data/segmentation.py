@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 from tta_plugins.data.corrupt import require_whole
 from tta_plugins.data.dataset import Dataset, Request, listed_classes
 from tta_plugins.data.images import FileImages, Images, list_unlabelled, subfolders, upright
-from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.names import IGNORED, UNLABELLED
 from tta_plugins.utils.files import fingerprint
 
@@ -46,10 +46,8 @@ class MaskedImages(FileImages):
     def mask(self, index: int, classes: int) -> np.ndarray | None:
         if not self.masks:
             return None
-        try:
+        with explaining(f"Cannot use the mask {self.masks[index]}", OSError, ValueError, SyntaxError, advice="."):
             values = self._read_mask(index)
-        except (OSError, ValueError, SyntaxError) as error:
-            raise UserError(f"Cannot use the mask {self.masks[index]}: {first_line(error)}.") from error
         if self.ids:
             return np.select([values == each for each in self.ids], list(range(len(self.ids))), IGNORED)
         if (beyond := values[(values != IGNORED) & ((values < 0) | (values >= classes))]).size:

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining, first_line
 from tta_plugins.leaderboard import tracks
 from tta_plugins.leaderboard.verify import check_run, same
 from tta_plugins.migrate.records import table_by_entry, upgraded_entry
@@ -60,17 +60,14 @@ def _table(entries: Sequence[dict[str, Any]]) -> bytes:
 
 
 def _checked_run(contents: dict[str, bytes], folder: str, data_dir: Path | None) -> Run:
-    try:
-        config, results, predicted = (contents[f"{folder}/{name}"] for name in _RUN_FILES)
+    if missing := [name for name in _RUN_FILES if f"{folder}/{name}" not in contents]:
+        raise UserError(f"{folder}/{missing[0]} is missing")
+    config, results, predicted = (contents[f"{folder}/{name}"] for name in _RUN_FILES)
+    with explaining(folder, UserError):
         found = record.parse(results, record.RESULTS)
         if not labelled(found):
             raise UserError("it has no labels, so no error")
-        unchecked = check_run(found, config, predicted, data_dir)
-    except KeyError as error:
-        raise UserError(f"{error.args[0]} is missing") from error
-    except UserError as error:
-        raise UserError(f"{folder}: {error}") from error
-    return Run(found, folder, unchecked=tuple(unchecked), predictions=predicted)
+        return Run(found, folder, unchecked=tuple(check_run(found, config, predicted, data_dir)), predictions=predicted)
 
 
 def pack(runs: Sequence[Run], path: Path, track: str | None, credits: dict[str, str]) -> list[dict[str, Any]]:
@@ -106,19 +103,17 @@ def _require_within_limits(sizes: dict[str, int]) -> None:
 
 
 def _unzip(path: Path) -> dict[str, bytes]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            items = [item for item in archive.infolist() if not item.is_dir()]
-            sizes = {item.filename: item.file_size for item in items}
-            _require_within_limits(sizes)
-            if len(sizes) < len(items) or any(item.compress_type > zipfile.ZIP_DEFLATED for item in items):
-                raise UserError("it names a file twice, or is compressed with something other than deflate")
-            for name in sizes:
-                if name.startswith("/") or "\\" in name or ".." in name.split("/"):
-                    raise UserError(f"the path {name!r} leads out of the archive")
-            return {name: archive.open(name).read(size + 1) for name, size in sizes.items()}
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
-        raise UserError(f"it is not a readable zip archive: {first_line(error)}") from error
+    unreadable = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError
+    with explaining("it is not a readable zip archive", *unreadable), zipfile.ZipFile(path) as archive:
+        items = [item for item in archive.infolist() if not item.is_dir()]
+        sizes = {item.filename: item.file_size for item in items}
+        _require_within_limits(sizes)
+        if len(sizes) < len(items) or any(item.compress_type > zipfile.ZIP_DEFLATED for item in items):
+            raise UserError("it names a file twice, or is compressed with something other than deflate")
+        for name in sizes:
+            if name.startswith("/") or "\\" in name or ".." in name.split("/"):
+                raise UserError(f"the path {name!r} leads out of the archive")
+        return {name: archive.open(name).read(size + 1) for name, size in sizes.items()}
 
 
 def _manifest(contents: dict[str, bytes]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import yaml
 
 from tta_plugins.config.files import require_within_limits
 from tta_plugins.declarations import built_in, titles
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.migrate.records import REMOVED_KEYS
-from tta_plugins.names import SCHEDULE_KEYS, is_eta, run_name
+from tta_plugins.names import OPTIM_FIELDS, SCHEDULE_KEYS, is_eta, run_name
 from tta_plugins.records import tuning
 from tta_plugins.records.record import Record, present_revision
 
@@ -24,7 +24,6 @@ _STATED = {
 }
 # Tables mark or tell apart rows by these, so no record may leave one out.
 _ALWAYS_LISTED = (*SCHEDULE_KEYS, "MODEL.ADD_VIEWS")
-_OPTIMIZER = tuple(f"OPTIM.{name}" for name in ("METHOD", "LR", "BETA", "MOMENTUM", "DAMPENING", "NESTEROV", "WD"))
 _SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET".split()  # noqa: SIM905
 
 
@@ -39,13 +38,11 @@ def _flat(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
 
 
 def read_keys(content: bytes) -> Keys:
-    try:
+    with explaining("the config cannot be read", yaml.YAMLError, ValueError, AttributeError):
         require_within_limits(text := content.decode())
         if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
             raise yaml.YAMLError("it uses YAML aliases, which no run writes")
         return dict(_flat(yaml.safe_load(text)))
-    except (yaml.YAMLError, ValueError, AttributeError) as error:
-        raise UserError(f"the config cannot be read: {first_line(error)}") from error
 
 
 def _check_members(record: Record, keys: Keys) -> None:
@@ -79,7 +76,7 @@ def _must_be_listed(record: Record, keys: Keys) -> list[str]:
     own = [key for key in keys if "." in key and key.partition(".")[0] not in _SHARED_SECTIONS]
     if record["method"] not in built_in():
         return list(_ALWAYS_LISTED)
-    optimizer = _OPTIMIZER if record["trained_parameters"] else ()
+    optimizer = OPTIM_FIELDS if record["trained_parameters"] else ()
     return [*_ALWAYS_LISTED, *(key for key in own if key not in REMOVED_KEYS), *optimizer]
 
 

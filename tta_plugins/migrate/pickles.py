@@ -18,7 +18,7 @@ from tta_plugins.core.losses import TO_TARGET
 from tta_plugins.core.method import Method
 from tta_plugins.core.norm import NORM_LAYERS, statistics_in_use, use_statistics
 from tta_plugins.declarations import options_of
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import explaining
 from tta_plugins.library.adapted import Adapted
 from tta_plugins.methods.clesp import CLESP
 from tta_plugins.methods.clesp_plus import CLESPPlus
@@ -168,10 +168,8 @@ def load(path: str | Path, map_location: Any = None) -> Any:
     """What `torch.save(method)` wrote, in this release or an earlier one. It runs a pickle: for your own files."""
     reader = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler, load=pickle.load)
     with torch.inference_mode(False):
-        try:
+        with explaining(f"Cannot load {path}", Exception):  # pickle's errors are open-ended
             saved = torch.load(path, map_location, reader, weights_only=False)
-        except Exception as error:  # pickle's errors are open-ended
-            raise UserError(f"Cannot load {path}: {first_line(error)}") from error
         modules = [part for leaf in tree_leaves(saved) if isinstance(leaf, nn.Module) for part in leaf.modules()]
         for module in dict.fromkeys(reversed(modules)):  # the inner ones first
             if isinstance(module, Method) and "_checks" in vars(module):

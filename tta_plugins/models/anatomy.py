@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tta_plugins.errors import UserError
+from tta_plugins.errors import UserError, explaining
 
 # As torchvision, timm and transformers name a ResNet's last stage, and a ViT's last three blocks and final norm.
 _TOP_LAYER = re.compile(
@@ -148,11 +148,9 @@ class _CopyingResults(TorchFunctionMode):
 
 def copy_of(network: Model, shared: Iterable[object] = ()) -> Model:
     """What is `shared` is not copied."""
-    try:
-        with _CopyingResults(), torch.no_grad():  # or a scripted network's copy would hang on to the original
-            return deepcopy(network, {id(item): item for item in shared})
-    except (TypeError, RuntimeError) as error:
-        raise UserError(f"{type(network).__name__} cannot be copied with copy.deepcopy: {error}") from error
+    failure = explaining(f"{type(network).__name__} cannot be copied with copy.deepcopy", TypeError, RuntimeError)
+    with failure, _CopyingResults(), torch.no_grad():  # or a scripted network's copy would hang on to the original
+        return deepcopy(network, {id(item): item for item in shared})
 
 
 class _NeverCached(dict):

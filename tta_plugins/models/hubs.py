@@ -15,7 +15,7 @@ from torchvision.models import ResNet50_Weights, segmentation
 from tta_plugins.data.downloads import DEMO_HINT, Remote, download
 from tta_plugins.data.images import IMAGENET_CROP, ResizeCrop, TorchvisionResizeCrop
 from tta_plugins.data.registry import DATASETS
-from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.models.checkpoints import harmless_extras, load_weights, read_weights
 from tta_plugins.models.member import Member
 from tta_plugins.utils.imports import robustbench
@@ -128,14 +128,12 @@ def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
     if checkpoint:
         network, channels = _timm_from_checkpoint(name, classes, checkpoint)
     else:
-        try:
+        advice = (
+            "\nIf its file in Hugging Face's cache is damaged, remove it. Or get model.safetensors from "
+            f"https://huggingface.co/timm/{name} and give it as the member's CHECKPOINT.\n{DEMO_HINT}"
+        )
+        with explaining(f"Cannot load timm:{name}", Exception, advice=advice):  # the hub's errors share no base class
             network = timm.create_model(name, pretrained=True)
-        except Exception as error:  # the hub client's errors share no base class
-            raise UserError(
-                f"Cannot load timm:{name}: {first_line(error)}\nIf its file in Hugging Face's cache is damaged, remove "
-                f"it. Or get model.safetensors from https://huggingface.co/timm/{name} and give it as the member's "
-                f"CHECKPOINT.\n{DEMO_HINT}"
-            ) from error
         channels = network.pretrained_cfg["input_size"][0]
     mean, std = (network.pretrained_cfg[key] for key in ("mean", "std"))
     if channels < len(mean):
@@ -185,13 +183,10 @@ def zoo_member(name: str, family: str, cache: Path) -> Member:
         for path, drive_id in files.items()
         for key in read_weights(download(Remote(DRIVE.format(drive_id)), path, read_weights))
     }
-    try:
-        with harmless_extras(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            network = robustbench("utils").load_model(name, str(cache), family, "corruptions")
-    except (RuntimeError, OSError) as error:
-        place = stem if files else "torch's hub cache"
-        raise UserError(f"Cannot load robustbench:{name} from {place}: {first_line(error)}\n{DEMO_HINT}") from error
+    place = stem if files else "torch's hub cache"
+    failure = explaining(f"Cannot load robustbench:{name} from {place}", RuntimeError, OSError, advice=f"\n{DEMO_HINT}")
+    with failure, harmless_extras(), warnings.catch_warnings(action="ignore"):
+        network = robustbench("utils").load_model(name, str(cache), family, "corruptions")
     # load_model falls back to a non-strict load, which would leave these at random.
     missing = [key for key, _ in network.named_parameters() if files and _bare(key) not in saved]
     if missing:

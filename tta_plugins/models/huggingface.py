@@ -7,12 +7,17 @@ import numpy as np
 from PIL import Image
 
 from tta_plugins.data.images import ResizeCrop
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.member import Member
 from tta_plugins.utils.files import user_path
+from tta_plugins.utils.imports import import_extra
 
 _TOLERANCE = 0.03  # of the pixels' range: resampling differs a little between libraries
+_WHAT_LOADS = (
+    "\nIt must be a classifier, segmenter, CLIP or SigLIP on https://huggingface.co, or a folder that its model and "
+    "processor were saved to with save_pretrained."
+)
 
 
 class Preprocessing(NamedTuple):
@@ -77,19 +82,19 @@ def read_processor(title: str, processor: Any) -> Preprocessing:
 
 
 def load(kind: str, name: str, **options: Any) -> Any:
-    try:
-        import transformers
-    except ImportError as error:
-        raise UserError('hf: members need transformers: install our extra, pip install ".[hf]".') from error
+    transformers = import_extra("transformers", "hf", "An hf: member")
     transformers.utils.logging.disable_progress_bar()
     place = user_path(name) if user_path(name).is_dir() else name
-    try:
+    with explaining(f"Cannot load hf:{name}", Exception, advice=_WHAT_LOADS):  # the hub's errors share no base class
         return getattr(transformers, kind).from_pretrained(place, trust_remote_code=False, **options)
-    except Exception as error:  # the hub client's errors share no base class
-        raise UserError(
-            f"Cannot load hf:{name}: {first_line(error)}\nIt must be a classifier, segmenter, CLIP or SigLIP on "
-            "https://huggingface.co, or a folder that its model and processor were saved to with save_pretrained."
-        ) from error
+
+
+def load_trained(kind: str, name: str, advice: str) -> Any:
+    """transformers would leave weights that the files lack at random."""
+    model, report = load(kind, name, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"hf:{name} has no trained {missing[0]}. {advice}")
+    return model.float()
 
 
 def preprocessing(name: str) -> Preprocessing:
@@ -99,16 +104,12 @@ def preprocessing(name: str) -> Preprocessing:
 def hf_member(name: str, classes: int, checkpoint: Path | None, segments: bool = False) -> Member:
     kind = "AutoModelForSemanticSegmentation" if segments else "AutoModelForImageClassification"
     if checkpoint:
-        import transformers
-
         config = load("AutoConfig", name)
         config.num_labels = classes or config.num_labels
-        network = getattr(transformers, kind).from_config(config)
+        network = getattr(import_extra("transformers", "hf"), kind).from_config(config)
         load_weights(network, checkpoint)
     else:
-        network, report = load(kind, name, output_loading_info=True)
-        if missing := sorted(report["missing_keys"]):  # transformers leaves those at random
-            raise UserError(f"hf:{name} has no trained {missing[0]}. It must have its head, and be no bare backbone.")
+        network = load_trained(kind, name, "It must have its head, and be no bare backbone.")
     mean, std = _normalisation(f"hf:{name}", load("AutoImageProcessor", name))
     side = 0 if segments else preprocessing(name).side  # a segmenter gets the frames as the data set has them
     published = not checkpoint and not user_path(name).is_dir()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.models import anatomy
 from tta_plugins.models.filters import VIEW, as_viewed_by
 from tta_plugins.utils.files import tensors_hash
@@ -180,11 +180,9 @@ class Member(nn.Module):
 
     @torch.no_grad()
     def count_classes(self, images: Tensor) -> int:
-        try:
+        failures = RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError
+        with explaining(f"{self.name} fails on images of shape {tuple(images.shape)}", *failures):
             outputs = self(images)
-        except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError) as error:
-            shape = tuple(images.shape)
-            raise UserError(f"{self.name} fails on images of shape {shape}: {first_line(error)}") from error
         anatomy.require_logits(self.name, outputs)
         self.segments = outputs.dim() == 4
         if not outputs.isfinite().all():

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from tta_plugins.config.files import read_text
 from tta_plugins.data.images import TorchvisionResizeCrop
-from tta_plugins.errors import UserError, choose, first_line
+from tta_plugins.errors import UserError, choose, explaining, first_line
 from tta_plugins.models.checkpoints import harmless_extras, read_weights
-from tta_plugins.models.huggingface import Preprocessing, load, preprocessing
+from tta_plugins.models.huggingface import Preprocessing, load, load_trained, preprocessing
 from tta_plugins.models.zero_shot import TextTower, Towers, open_clip_library
 from tta_plugins.utils.files import user_path
 
@@ -53,10 +53,8 @@ def is_vision_language(name: str) -> bool:
 def hf_towers(name: str) -> Towers:
     if not is_vision_language(name):
         raise UserError(f"hf:{name} is neither a CLIP nor a SigLIP model.")
-    model, report = load("AutoModel", name, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):  # transformers leaves those at random
-        raise UserError(f"hf:{name} has no trained {missing[0]}. It must hold both of its towers.")
-    model, tokenizer = model.float(), load("AutoTokenizer", name)
+    model = load_trained("AutoModel", name, "It must hold both of its towers.")
+    tokenizer = load("AutoTokenizer", name)
     if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes an empty one where files are missing
         raise UserError(f"hf:{name} lacks its tokenizer's files. Save its processor beside it.")
     bias = model.logit_bias.item() if hasattr(model, "logit_bias") else 0.0
@@ -96,11 +94,9 @@ def _stated(architecture: str, weights: str) -> dict[str, Any]:
     if stated := library.get_pretrained_cfg(architecture, weights):
         return stated
     if beside.is_file():
-        try:
+        with explaining(f"{beside} is damaged", ValueError, AttributeError, TypeError):
             config = json.loads(read_text(beside))
             return config.get("preprocess_cfg", {}) | {"quick_gelu": config.get("model_cfg", {}).get("quick_gelu")}
-        except (ValueError, AttributeError, TypeError) as error:
-            raise UserError(f"{beside} is damaged: {first_line(error)}") from error
     names = library.list_pretrained_tags_by_model(architecture)
     tags = [library.get_pretrained_cfg(architecture, name) for name in names]
     if len({(tuple(tag["mean"]), tuple(tag["std"])) for tag in tags}) > 1:

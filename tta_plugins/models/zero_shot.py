@@ -15,25 +15,19 @@ from torch.nn import functional as F
 
 from tta_plugins.config.files import read_text
 from tta_plugins.data.images import ResizeCrop, in_number_order
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.models.huggingface import Preprocessing
 from tta_plugins.models.member import Frame, Member
 from tta_plugins.names import name_key
 from tta_plugins.utils.console import progress
 from tta_plugins.utils.files import fingerprint, user_path
+from tta_plugins.utils.imports import import_extra
 
 ONE = "a photo of a {}."
 # As in `n01440764 tench` or `0: 'tench',`.
 _WITH_ID = re.compile(r"(n\d{8}|\d+)[\s:,.;_-]+[\"']?(.*?[^\W\d].*?)[\"']?,?")
 ENSEMBLES = {"ensemble": "OPENAI_IMAGENET_TEMPLATES", "seven": "SIMPLE_IMAGENET_TEMPLATES"}  # in open_clip
-
-
-def open_clip_library() -> Any:
-    try:
-        import open_clip
-    except ImportError as error:
-        raise UserError('This needs open_clip: install our extra, pip install ".[clip]".') from error
-    return open_clip
+open_clip_library = partial(import_extra, "open_clip", "clip")
 
 
 @dataclass(frozen=True)
@@ -102,10 +96,10 @@ def readable(names: Sequence[str]) -> list[str]:
 def _by_class(path: str) -> dict[str, list[str]]:
     if not user_path(path).is_file():
         raise UserError(f"CLIP.PROMPT_PATH must name a JSON file of prompts by class name, and there is no '{path}'.")
-    try:
+    with explaining(
+        f"{path} does not give each class name a list of prompts", ValueError, AttributeError, RecursionError
+    ):
         return dict(json.loads(read_text(user_path(path))).items())
-    except (ValueError, AttributeError, RecursionError) as error:
-        raise UserError(f"{path} does not give each class name a list of prompts: {first_line(error)}") from error
 
 
 def prompts_of(keys: Mapping[str, Any]) -> Prompts:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.names import IGNORED, RULES, UNKNOWN, UNLABELLED
 
 Columns = dict[str, np.ndarray]
@@ -183,7 +183,9 @@ def to_bytes(columns: Columns) -> bytes:
 
 def from_bytes(content: bytes, most_bytes: int) -> Columns:
     """Safe on a stranger's file: nothing is unpickled, and nothing larger than `most_bytes` is unpacked."""
-    try:
+    with explaining(
+        "the predictions cannot be read", Exception
+    ):  # those of zipfile, zlib and NumPy share no base class
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(item.file_size for item in archive.infolist()) > most_bytes:
                 raise ValueError(f"it unpacks to more than {most_bytes:,} bytes")
@@ -191,8 +193,6 @@ def from_bytes(content: bytes, most_bytes: int) -> Columns:
             of_images = (*STORED, *(OF_SOURCE if "source_members" in arrays else ()))
             columns = {name: arrays[name] for name in (OF_FRAMES if "confusion" in arrays else of_images)}
             columns |= {name: arrays[name] for name in OPTIONAL if name in arrays}
-    except Exception as error:  # those of zipfile, zlib and NumPy share no base class
-        raise UserError(f"the predictions cannot be read: {first_line(error)}") from error
     for name, values in columns.items():
         dimensions = 4 if name == "confusion" else 1 + name.endswith("members")
         is_array = isinstance(values, np.ndarray) and values.ndim == dimensions

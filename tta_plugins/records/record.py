@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from tta_plugins.data.registry import facts_of
 from tta_plugins.declarations import Declaration, built_in
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import explaining
 from tta_plugins.migrate.records import upgrade_domains, upgraded_record
 from tta_plugins.names import revision_of_run
 from tta_plugins.records.predictions import mean_error
@@ -176,6 +176,7 @@ RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "co
 CHECKPOINT, VALUES, EXAMPLES = "checkpoint.pt", "values.csv", "examples"
 REPLACED = ".replaced"  # and a number, after the name of a folder whose run was forced to run again
 Record = dict[str, Any]
+_OF_DAMAGE = ValueError, msgspec.ValidationError, LookupError, TypeError, RecursionError, OverflowError
 
 
 class Metric(NamedTuple):
@@ -200,7 +201,7 @@ def _finite(text: str) -> float:
 
 
 def parse(content: bytes, origin: str) -> Record:
-    try:
+    with explaining(f"{origin} is damaged", *_OF_DAMAGE):
         record = json.loads(content, parse_constant=_finite, parse_float=_finite)
         if msgspec.convert(record, _Format).format > FORMAT:
             raise ValueError(f"its format {record['format']} needs a newer release of tta_plugins")
@@ -222,8 +223,6 @@ def parse(content: bytes, origin: str) -> Record:
             mean, stated = mean_error([domain[name] for domain in record["domains"]]), record[f"mean_{name}"]
             if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
                 raise ValueError(f"mean_{name} is {stated}, but its domains give {mean}")
-    except (ValueError, msgspec.ValidationError, LookupError, TypeError, RecursionError, OverflowError) as error:
-        raise UserError(f"{origin} is damaged: {first_line(error)}") from error
     return record
 
 

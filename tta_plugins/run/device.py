@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from tta_plugins.errors import UserError, first_line
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.utils.files import usable_cpus
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
@@ -27,10 +27,8 @@ def find_device(name: str) -> torch.device:
         raise UserError(
             f"DEVICE {name} is absent: torch {torch.__version__} sees {count} CUDA devices. Try DEVICE cpu."
         )
-    try:
+    with explaining(f"Torch cannot compute on {device}", RuntimeError, AssertionError, advice=". Try DEVICE cpu."):
         torch.ones(1, device=device).add(1).item()
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"Torch cannot compute on {device}: {first_line(error)}. Try DEVICE cpu.") from error
     return device
 
 

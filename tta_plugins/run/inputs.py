@@ -62,7 +62,7 @@ class Inputs:
         if (passed_over := self.dataset.passed_over) is not None:
             self.notes.append(describe_passed_over(passed_over))
         self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
-        self.source = self._source() if config.method.needs_source(config.method_arguments()) else None
+        self.source = self._source() if config.needs_source else None
 
     def _wider_class_names(self) -> list[str]:
         """A folder may hold only some of the classes that the members know."""

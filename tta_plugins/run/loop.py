@@ -32,8 +32,9 @@ from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.masks import write_example, write_mask
 from tta_plugins.run.scoring import PixelScorer, Scorer
-from tta_plugins.run.values import ValueLog, require_logger
+from tta_plugins.run.values import ValueLog
 from tta_plugins.utils import console
+from tta_plugins.utils.imports import import_extra
 
 SECONDS_BETWEEN_SAVES = 60.0  # within a domain, or that many times as long as a slow save takes
 
@@ -63,7 +64,8 @@ class OnlineLoop:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.cfg = inputs, inputs.cfg
         cfg = self.cfg
-        require_logger(cfg.LOGGER)
+        if cfg.LOGGER == "tensorboard":
+            import_extra("tensorboard", "tensorboard", "LOGGER tensorboard")
         together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
         # A method that makes crops of its own gets each photograph alone and uncropped.

@@ -7,7 +7,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from tta_plugins.config.keys import CORE, OPTIM_FIELDS, method_keys, published_vit_lr
+from tta_plugins.config.keys import CORE, method_keys, published_vit_lr
 from tta_plugins.config.loading import Config
 from tta_plugins.data import streams
 from tta_plugins.data.dataset import Dataset, Request
@@ -21,7 +21,7 @@ from tta_plugins.migrate.records import (
     holds_run_at,
     with_removed_keys,
 )
-from tta_plugins.names import SCHEDULE_KEYS, domain_title, run_name
+from tta_plugins.names import OPTIM_FIELDS, SCHEDULE_KEYS, domain_title, run_name
 from tta_plugins.records.record import CHECKPOINT
 from tta_plugins.utils.files import fingerprint, user_path
 
@@ -66,7 +66,7 @@ def hyperparameters(config: Config, has_transformer: bool = True) -> dict[str, A
         keys += OPTIM_FIELDS
         if config.cfg.OPTIM.VIT_LR and has_transformer:
             keys.append("OPTIM.VIT_LR")
-    if config.method.needs_source(config.method_arguments()):
+    if config.needs_source:
         keys.append("SOURCE.NUM_SAMPLES")
     return {key: config.values[key] for key in keys}
 

@@ -2,24 +2,17 @@
 
 import csv
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tta_plugins.core.ensemble import EnsembleMethod
-from tta_plugins.errors import UserError
 from tta_plugins.records import record
 from tta_plugins.utils.files import spreadsheet_text
 
 HEADER = ("step", "images", "name", "member", "value")  # `images` is how many the method had been given by then
 _HELD = 512  # values that wait on the device, which then has to finish its work only once for all of them
-
-
-def require_logger(name: str) -> None:
-    if name == "tensorboard" and not find_spec("tensorboard"):
-        raise UserError('LOGGER tensorboard needs our extra: pip install ".[tensorboard]".')
 
 
 class ValueLog:

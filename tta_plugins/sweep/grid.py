@@ -10,12 +10,12 @@ from typing import Any
 
 from tta_plugins.config import registry
 from tta_plugins.config.files import Layer, find_config, flatten, read_layers, read_mapping
-from tta_plugins.config.keys import OPTIM_FIELDS
 from tta_plugins.config.loading import Config, load_config
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.method import Method
 from tta_plugins.declarations import argument_defaults
 from tta_plugins.errors import StaleError, UserError, choose
+from tta_plugins.names import OPTIM_FIELDS
 from tta_plugins.records import record
 from tta_plugins.report.collect import PLANS, write_grid
 from tta_plugins.run import runner

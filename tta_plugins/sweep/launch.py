@@ -26,7 +26,7 @@ _NAMING_INPUTS = (
 def _describe(config: Config, known: dict[str, provenance.Provenance]) -> dict[str, Any]:
     """Runs that differ by seed or by method alone share one loading of their members and images."""
     named = {key: value for key, value in config.values.items() if key.startswith(_NAMING_INPUTS)}
-    key = fingerprint(named, config.method.needs_source(config.method_arguments()), config.method.needs_source_labels)
+    key = fingerprint(named, config.needs_source, config.method.needs_source_labels)
     if key not in known:
         with warnings.catch_warnings(action="ignore"):  # the run has given them
             known[key] = provenance.Provenance(Inputs(config, only_to_check=True))

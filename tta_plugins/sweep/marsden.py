@@ -20,7 +20,7 @@ from tta_plugins.config.files import nest
 from tta_plugins.config.keys import CORE, method_keys
 from tta_plugins.config.loading import Config
 from tta_plugins.core import losses
-from tta_plugins.errors import UserError
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.names import CLEAN
 from tta_plugins.run import device
 from tta_plugins.run.inputs import Inputs
@@ -65,11 +65,11 @@ def enter(checkout: Path) -> Any:
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(checkout))
     os.chdir(checkout)  # its image lists are named by relative paths
-    try:
-        with robustbench_requirements():
-            import_module("methods")
-    except ImportError as error:
-        raise UserError(f"The framework in {checkout} does not import: {error}.") from error
+    with (
+        explaining(f"The framework in {checkout} does not import", ImportError, advice="."),
+        robustbench_requirements(),
+    ):
+        import_module("methods")
     return import_module("conf")
 
 

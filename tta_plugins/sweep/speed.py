@@ -18,7 +18,7 @@ from tta_plugins.config.files import Layer, nest
 from tta_plugins.config.loading import load_config
 from tta_plugins.config.registry import PEERS_NAMES
 from tta_plugins.data.batches import Samples
-from tta_plugins.errors import UserError
+from tta_plugins.errors import UserError, explaining
 from tta_plugins.report.formats import Grid
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
@@ -86,13 +86,11 @@ def measure_marsden(checkout: Path, path: Path, layers: list[Layer], steps: int)
                     method(images).cpu()
         return time.perf_counter() - start
 
-    try:
+    with explaining(f"The framework's own {name} fails", TypeError, RuntimeError):
         for member in inputs.members:
             vars(member)["model_preprocess"] = None
             methods.append(registry.get(name)(cfg=conf.cfg, model=member, num_classes=inputs.classes))
         seconds(warm_up)
-    except (TypeError, RuntimeError) as error:
-        raise UserError(f"The framework's own {name} fails: {error}") from error
     rate = steps * size / seconds(timed)
     return Measurement(rate, device.peak_memory_mb(inputs.device), None, device.describe(inputs.device))
 

@@ -102,7 +102,7 @@ def _require_no_leak(search: Search) -> None:
     pairs = {}
     for trial in search.trials if search.jobs else ():
         for config in (job.config for job in trial.jobs.values()):
-            if config.method.needs_source(config.method_arguments()):
+            if config.needs_source:
                 pairs[config.values[SEED], config.values["SOURCE.NUM_SAMPLES"]] = config, trial.config
     for pair in pairs.values():
         require_other_source_images(*pair)

@@ -17,6 +17,7 @@ import torch
 from tta_plugins.errors import UserError
 from tta_plugins.sweep.grid import Job, run_plan
 from tta_plugins.utils.files import fresh_processes, usable_cpus
+from tta_plugins.utils.imports import import_extra
 
 
 def _work(job: Job, gpu: str | None, threads: int) -> None:
@@ -104,10 +105,7 @@ class Task:
 
 
 def _executor(folder: Path) -> Any:
-    try:
-        import submitit
-    except ImportError as error:
-        raise UserError('--slurm needs submitit: install our extra, pip install ".[slurm]".') from error
+    submitit = import_extra("submitit", "slurm", "--slurm")
     if not shutil.which("sbatch"):
         raise UserError("--slurm needs SLURM's sbatch on the PATH. Without --slurm, the sweep runs here.")
     return submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=_MOST_REQUEUES)

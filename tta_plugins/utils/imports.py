@@ -83,8 +83,7 @@ def robustbench(submodule: str) -> Any:
     """Every import of RobustBench goes through here."""
     if "robustbench" not in sys.modules:
         require_robustbench()
-        with warnings.catch_warnings(), robustbench_requirements():
-            warnings.simplefilter("ignore")  # deprecations inside RobustBench and timm
+        with warnings.catch_warnings(action="ignore"), robustbench_requirements():  # its and timm's deprecations
             import_module("robustbench")
     return import_module(f"robustbench.{submodule}")
 
@@ -157,3 +156,10 @@ def code_hash(module: str) -> str:
             with suppress(SyntaxError, ValueError):  # a compiled module, or a broken one that is never imported
                 waiting += _imports(sources[name], spec.parent or "")
     return fingerprint(*(source for _, source in sorted(sources.items())))
+
+
+def import_extra(module: str, extra: str, feature: str = "This") -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UserError(f'{feature} needs {module}: install our extra, pip install ".[{extra}]".') from error

@@ -8,7 +8,7 @@ from PIL import Image
 
 from tta_plugins.config.loading import load_config
 from tta_plugins.data.dataset import Request
-from tta_plugins.data.imagenet import class_numbers, robustbench_list
+from tta_plugins.data.imagenet import robustbench_list, wordnet_ids
 from tta_plugins.data.images import ArrayImages
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.run.inputs import Inputs
@@ -70,7 +70,7 @@ def test_imagenet_labels_come_from_the_class_map_and_nothing_is_resized(subset):
     paths = write_imagenet(3)
     write_image(Path("data/ImageNet-C/fog/5/a_stray_folder/x.JPEG"))
     batch, labels = first_batch(IMAGENET, **{"CORRUPTION.NUM_EX": 3, "CORRUPTION.SUBSET": subset})
-    assert labels.tolist() == [979, 441, 980] == [class_numbers()[path.parent.name] for path in paths]
+    assert labels.tolist() == [979, 441, 980] == [wordnet_ids().index(path.parent.name) for path in paths]
     np.testing.assert_allclose(batch[1].permute(1, 2, 0), np.asarray(Image.open(paths[1])) / 255, atol=1e-7)
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from tta_plugins.config.loading import load_config
-from tta_plugins.data.dataset import listed_classes
+from tta_plugins.data.dataset import LISTED_CLASSES
 
 # Folder, number among ImageNet's thousand, and label.
 LAYOUTS = {
@@ -73,7 +73,7 @@ def test_labels_and_masks(spelling, finish, refused, command):
 
 
 def test_domainnet_follows_its_lists_and_the_source_domains_order(finish, refused):
-    names, root = listed_classes("domainnet126"), Path("data/DomainNet-126")
+    names, root = LISTED_CLASSES["domainnet126"], Path("data/DomainNet-126")
     for domain in ("clipart", "painting", "sketch"):
         for number in (0, 115, 125):
             write(root / domain / names[number] / "a.png", number)

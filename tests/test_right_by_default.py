@@ -19,7 +19,8 @@ from tta_plugins.config.loading import load_config
 from tta_plugins.core.norm import below_top_layers
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.digits import digits
-from tta_plugins.data.images import IMAGENET_CROP, ArrayImages, FileImages, fit_photo, list_unlabelled
+from tta_plugins.data.images import IMAGENET_CROP, ArrayImages, FileImages, fit_photo
+from tta_plugins.data.listing import list_unlabelled
 from tta_plugins.models.demo import demo_member
 from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import names_of, prompts_of, readable
@@ -326,7 +327,7 @@ def test_crops_are_of_the_image_that_source_gets():
     picture.getexif()[0x0112] = 6  # to be turned
     picture.save("a.jpg", exif=picture.getexif())
     published, own = (
-        FileImages(Path(), ["a.jpg"], [0], partial(fit, (8, 8))) for fit in (IMAGENET_CROP.apply, fit_photo)
+        FileImages(Path(), ["a.jpg"], [0], fit=partial(fit, (8, 8))) for fit in (IMAGENET_CROP.apply, fit_photo)
     )
     assert (published.uncropped(0)[0].shape, own.uncropped(0)[0].shape) == ((20, 30, 3), (30, 20, 3))
 

@@ -85,7 +85,7 @@ def test_a_rotated_grey_tiff_comes_out_upright(dtype):
     upright = np.random.default_rng(0).integers(256, size=(6, 10))
     stored = np.rot90(upright * (257 if dtype is np.uint16 else 1)).astype(dtype)
     Image.fromarray(stored).save("a.tif", tiffinfo={274: 6})
-    assert np.array_equal(FileImages(Path(), ["a.tif"], [0], lambda x: fit_photo((10, 6), x))[0][..., 0], upright)
+    assert np.array_equal(FileImages(Path(), ["a.tif"], [0], fit=lambda x: fit_photo((10, 6), x))[0][..., 0], upright)
 
 
 CORRUPT = ("corrupt", "photos", "--out", "data", "--corruptions", "contrast", "--jobs", 1)
@@ -170,7 +170,7 @@ def test_the_loaders_workers_leave_a_requeue_to_their_parent():
     write_image(Path("a.png"))
     previous = signal.signal(signal.SIGUSR2, lambda *_: Path(f"{os.getpid()}.requeued").touch())
     try:
-        files = FileImages(Path(), ["a.png"] * 256, [0] * 256, signalled)
+        files = FileImages(Path(), ["a.png"] * 256, [0] * 256, fit=signalled)
         assert len(list(Batches(Samples.of(files, np.arange(256)), 64, torch.device("cpu"), workers=2))) == 4
     finally:
         signal.signal(signal.SIGUSR2, previous)

@@ -239,7 +239,7 @@ def _chosen(what: str, words: list[str], known: list[str]) -> list[str]:
 def corrupt(arguments: Namespace) -> None:
     """Write the standard corruptions of your own clean images, as a folder data set."""
     from tta_plugins.data.corrupt import LEAST_SIDE, Recipe, domains_of, write_corruptions
-    from tta_plugins.data.images import describe_passed_over, list_domain, list_unlabelled, subfolders
+    from tta_plugins.data.listing import describe_passed_over, list_domain, list_unlabelled, subfolders
     from tta_plugins.data.segmentation import masks_of
 
     standard = [*names.CORRUPTIONS, *names.EXTRA_CORRUPTIONS]
@@ -252,7 +252,7 @@ def corrupt(arguments: Namespace) -> None:
     if find_spec("imagecorruptions") is None:
         raise UserError('corrupt needs imagecorruptions-imaug: install our extra, pip install ".[corrupt]".')
     source, out = user_path(arguments.images), user_path(arguments.out)
-    found, masks = list_domain(source, dict.fromkeys(subfolders(source), 0)), {}
+    found, masks = list_domain(source), {}
     if subfolders(source) == ["images", "masks"]:
         names_in = list_unlabelled(source / "images", any_depth=True).names
         found = found._replace(names=[f"images/{name}" for name in names_in])

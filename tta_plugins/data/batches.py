@@ -4,6 +4,7 @@ import re
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,34 +43,8 @@ class Samples:
             labels[self.domains == number] = source.labels[self.indices[self.domains == number]]
         return labels
 
-    def take(self, positions: np.ndarray) -> "Samples":
+    def take(self, positions: np.ndarray | slice) -> "Samples":
         return Samples(self.sources, self.domains[positions], self.indices[positions])
-
-
-class _ByteBatches(torch.utils.data.Dataset):
-    def __init__(self, samples: Samples, size: int, any_shape: bool) -> None:
-        self.samples, self.size, self.any_shape = samples, size, any_shape
-        self.loaded = [source.load(int(samples.indices.max()) + 1) for source in samples.sources]
-        self.shape = samples.sources[samples.domains[0]][samples.indices[0]].shape
-
-    def __len__(self) -> int:
-        return -(-len(self.samples) // self.size)
-
-    def _image(self, domain: int, index: int) -> np.ndarray:
-        source = self.loaded[domain]
-        image = source[index]
-        if image.shape != self.shape and not self.any_shape:
-            where = source.root / source.names[index] if isinstance(source, FileImages) else "An image"
-            raise UserError(f"{where} has the shape {image.shape}, not {self.shape}.")
-        return image
-
-    def __getitem__(self, number: int) -> Any:
-        rows = slice(number * self.size, (number + 1) * self.size)
-        try:
-            pairs = zip(self.samples.domains[rows], self.samples.indices[rows], strict=True)
-            return torch.from_numpy(np.stack([self._image(*pair) for pair in pairs]))
-        except UserError as error:
-            return error  # raised in a worker, it would come back wrapped in a traceback
 
 
 def _leave_requeueing(worker: int) -> None:
@@ -88,15 +63,29 @@ class Batches:
     workers: int = 0
     any_shape: bool = False  # for batches of one
 
+    def _read(self, loaded: list[Any], shape: tuple[int, ...], first: int) -> Any:
+        """The bytes of one batch. An error is returned, since from a worker it would come wrapped in a traceback."""
+        samples, images = self.samples.take(slice(first, first + self.size)), []
+        for domain, index in zip(samples.domains, samples.indices, strict=True):
+            try:
+                images.append(image := (source := loaded[domain])[index])
+            except UserError as error:
+                return error
+            if image.shape != shape and not self.any_shape:
+                where = source.root / source.names[index] if isinstance(source, FileImages) else "An image"
+                return UserError(f"{where} has the shape {image.shape}, not {shape}.")
+        return torch.from_numpy(np.stack(images))
+
     def __iter__(self) -> Iterator[Tensor]:
-        batches = _ByteBatches(self.samples, self.size, self.any_shape)
-        loader: Any = map(batches.__getitem__, range(len(batches)))
-        if self.workers and isinstance(self.samples.sources[0], FileImages) and len(self.samples) >= _WORTH_WORKERS:
+        samples = self.samples
+        loaded = [source.load(int(samples.indices.max()) + 1) for source in samples.sources]
+        read = partial(self._read, loaded, samples.sources[samples.domains[0]][samples.indices[0]].shape)
+        firsts: Any = range(0, len(samples), self.size)
+        loader: Any = map(read, firsts)
+        if self.workers and isinstance(samples.sources[0], FileImages) and len(samples) >= _WORTH_WORKERS:
             # With its own generator the loader leaves the method's random numbers alone.
-            workers = min(self.workers, usable_cpus())
-            loader = DataLoader(
-                batches, None, num_workers=workers, generator=torch.Generator(), worker_init_fn=_leave_requeueing
-            )
+            options: dict[str, Any] = dict(generator=torch.Generator(), worker_init_fn=_leave_requeueing)
+            loader = DataLoader(firsts, None, num_workers=min(self.workers, usable_cpus()), collate_fn=read, **options)
         for batch in loader:
             if isinstance(batch, UserError):
                 raise batch
@@ -115,7 +104,7 @@ class LabelledBatches(Sequence[tuple[Tensor, Tensor]]):
     def __getitem__(self, number: Any) -> Any:
         whole = self.batches
         first = range(0, len(whole.samples), whole.size)[number]
-        samples = whole.samples.take(np.arange(first, min(first + whole.size, len(whole.samples))))
+        samples = whole.samples.take(slice(first, first + whole.size))
         return next(iter(LabelledBatches(Batches(samples, whole.size, whole.device))))
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:

@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from tta_plugins.data.dataset import CommonCorruptions, dataset_key, listed_classes
+from tta_plugins.data.dataset import LISTED_CLASSES, CommonCorruptions, dataset_key
 from tta_plugins.data.downloads import Remote, download_folder
 from tta_plugins.data.images import ArrayImages, Images
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.utils.imports import require_robustbench, robustbench
 
 _PER_SEVERITY = 10_000
+_TRAINING_SET = "the clean training set, for methods that take source images"
 
 
 def _mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -32,14 +33,6 @@ class Cifar(CommonCorruptions):
     images, side, standard_batch = _PER_SEVERITY, 32, 200
     archive: ClassVar[Remote]
     same_labels_throughout = True
-
-    @property
-    def class_names(self) -> list[str]:
-        return listed_classes(self.family)
-
-    @classmethod
-    def downloads(cls) -> list[str]:
-        return [f"{cls.title}, from {cls.archive.url}", "the clean training set, for methods that take source images"]
 
     def looks_official(self, images: Images) -> bool:
         return tuple(images.labels[:5]) == self.first_labels
@@ -90,13 +83,15 @@ class Cifar(CommonCorruptions):
 
 class Cifar10C(Cifar):
     name, title, family = "cifar10c", "CIFAR-10-C", "cifar10"
-    classes = 10
+    classes, class_names = 10, LISTED_CLASSES[family]
     archive = Remote("https://zenodo.org/records/2535967/files/CIFAR-10-C.tar", "md5:56bf5dcef84df0e2308c6dcbcbbd8499")
+    downloads = (f"{title}, from {archive.url}", _TRAINING_SET)
     first_labels = (3, 8, 8, 0, 6)
 
 
 class Cifar100C(Cifar):
     name, title, family = "cifar100c", "CIFAR-100-C", "cifar100"
-    classes = 100
+    classes, class_names = 100, LISTED_CLASSES[family]
     archive = Remote("https://zenodo.org/records/3555552/files/CIFAR-100-C.tar", "md5:11f0ed0f1191edbf9fa23466ae6021d3")
+    downloads = (f"{title}, from {archive.url}", _TRAINING_SET)
     first_labels = (49, 33, 72, 51, 71)

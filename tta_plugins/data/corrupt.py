@@ -191,7 +191,7 @@ def _through_jpeg(pixels: np.ndarray) -> np.ndarray:
 def _write_image(source: Path, recipe: Recipe, work: tuple[str, int, list[tuple[Path, str, int]]]) -> int:
     name, crop, targets = work
     which = (name, crop) if recipe.crops else (name,)
-    pixels = FileImages(source, [name], [0], partial(_sized, recipe, _seed(recipe, *which)))[0]
+    pixels = FileImages(source, [name], [0], fit=partial(_sized, recipe, _seed(recipe, *which)))[0]
     for path, corruption, severity in targets:
         seed = _seed(recipe, *which, corruption, severity)
         if corruption == "elastic_transform" and recipe.own_elastic:

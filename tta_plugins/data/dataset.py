@@ -4,29 +4,19 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
-from tta_plugins.data.images import (
-    CENTRE_CROP,
-    FileImages,
-    Images,
-    ResizeCrop,
-    fit_photo,
-    in_number_order,
-    list_by_class,
-    subfolders,
-)
+from tta_plugins.data.images import CENTRE_CROP, FileImages, Images, ResizeCrop, fit_photo
+from tta_plugins.data.listing import in_number_order, list_by_class, subfolders
 from tta_plugins.errors import UserError, choose
 from tta_plugins.names import CLEAN, CORRUPTIONS, EXTRA_CORRUPTIONS, HELD_OUT, UNKNOWN, UNLABELLED
 
-
-@cache
-def listed_classes(name: str) -> list[str]:
-    return yaml.safe_load(Path(__file__).with_name("classes.yaml").read_bytes()).get(name, "").split()
+_LISTED = yaml.safe_load(Path(__file__).with_name("classes.yaml").read_bytes())
+LISTED_CLASSES: dict[str, list[str]] = {name: text.split() for name, text in _LISTED.items()}
 
 
 def dataset_key(text: str) -> str:
@@ -60,9 +50,13 @@ class Dataset(ABC):
     extra_corruptions: ClassVar[tuple[str, ...]] = ()
     other_domains: ClassVar[tuple[str, ...]] = ()  # neither in the standard stream nor held out for tuning
     severities: ClassVar[tuple[int, ...]] = ()
+    class_names: list[str]  # in the order of the labels
+    class_mask: list[int] | None = None  # the outputs of a member that are its classes, if members know more
+    wider_class_names: Sequence[str] = ()  # a known list that holds its classes; a member with all is scored on all
     classes: int = 0  # this and the next two are 0 if only the files can tell
     images: ClassVar[int] = 0  # per domain
     side: ClassVar[int] = 0
+    official_counts: ClassVar[Sequence[int]] = ()  # of the standard stream's domains, if they differ from each other
     resizes_as_published: ClassVar[bool] = False  # whether photographs are framed as in the members' own evaluation
     masked_from: ClassVar[int] = 0  # the outputs of a member that `class_mask` is for; 0 for any member
     standard_count: ClassVar[int] = -1  # the images per domain that the field scores; -1 for all
@@ -73,6 +67,7 @@ class Dataset(ABC):
     is_users: ClassVar[bool] = False  # whether it takes its classes and its image size from the request
     caveat: ClassVar[str] = ""  # for every table of its figures
     published: ClassVar[bool] = False  # whether there are official files, which others may be mistaken for
+    downloads: ClassVar[Sequence[str]] = ()  # in words, what a run needs from the internet
     first_labels: ClassVar[tuple[int, ...]] = ()  # of the official files, if those tell them from others
     same_labels_throughout: ClassVar[bool] = False  # whether an index has one label in every corrupted domain
     alexnet_errors: ClassVar[tuple[float, ...]] = ()  # per corruption: the unit of mCE
@@ -80,6 +75,8 @@ class Dataset(ABC):
     def __init__(self, request: Request) -> None:
         self.request, self.root, self.clean_dir = request, request.root, request.clean_dir
         self.size = (self.side, self.side)
+        # Whether `source` holds the very images whose corrupted versions the domains hold.
+        self.source_is_in_stream = request.clean_dir is not None
         self._opened: dict[tuple[str, int], Images] = {}
 
     @classmethod
@@ -110,40 +107,6 @@ class Dataset(ABC):
     @classmethod
     def domain_names(cls, request: Request) -> list[str]:
         return cls.standard_names(request.domains)
-
-    @classmethod
-    def downloads(cls) -> list[str]:
-        """In words, what a run needs from the internet."""
-        return []
-
-    @classmethod
-    def scored_images(cls) -> int:
-        return cls.images if cls.standard_count == -1 else cls.standard_count
-
-    @classmethod
-    def official_counts(cls) -> list[int]:
-        """Of the domains of the standard stream, each count once."""
-        return [cls.images]
-
-    @property
-    @abstractmethod
-    def class_names(self) -> list[str]:
-        """In the order of the labels."""
-
-    @property
-    def class_mask(self) -> list[int] | None:
-        """Which outputs of a member are this set's classes, if it has only some of those that members know."""
-        return None
-
-    @property
-    def wider_class_names(self) -> list[str]:
-        """A known list that holds this set's classes among others. Members that have all of it are scored on all."""
-        return []
-
-    @property
-    def source_is_in_stream(self) -> bool:
-        """Whether `source` holds the very images whose corrupted versions the domains hold."""
-        return self.clean_dir is not None
 
     def domain(self, name: str, severity: int) -> Images:
         """Downloads and checks the files, and reads no more than their headers."""
@@ -187,8 +150,7 @@ class Dataset(ABC):
         names = in_number_order(subfolders(folder))
         if len(names) != self.classes:
             raise UserError(f"CLEAN_DIR {folder} has {len(names)} class folders, not {self.classes}.")
-        numbers = {name: number for number, name in enumerate(names)}
-        return FileImages.listed(folder, list_by_class(folder, numbers), partial(fit_photo, self.size))
+        return FileImages(folder, *list_by_class(folder, names), partial(fit_photo, self.size))
 
 
 class CommonCorruptions(Dataset):

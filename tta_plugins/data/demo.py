@@ -14,12 +14,9 @@ class Demo(Dataset):
     corruptions: ClassVar[tuple[str, ...]] = (*_IN_PLACE, "elastic_transform", "pixelate")
     severities = (1, 2, 3, 4, 5)
     classes, images, side = 10, 800, 16
+    class_names = list("0123456789")
     same_labels_throughout = True
     caveat = "A demo on small digits: not a benchmark result."
-
-    @property
-    def class_names(self) -> list[str]:
-        return [str(digit) for digit in range(self.classes)]
 
     def corrupted(self, name: str, severity: int, held_out: bool = True) -> Images:
         from tta_plugins.data.digits import as_images
@@ -39,10 +36,7 @@ class SegmentationDemo(Demo):
     name, title, segments = "demo_segmentation", "Demo digit frames", True
     corruptions = _IN_PLACE
     classes, images, side = 11, 200, 32
-
-    @property
-    def class_names(self) -> list[str]:
-        return [*map(str, range(10)), "background"]
+    class_names = [*Demo.class_names, "background"]
 
     def corrupted(self, name: str, severity: int, held_out: bool = True) -> Images:
         from tta_plugins.data.digits import Frames

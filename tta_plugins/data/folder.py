@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,8 @@ from PIL import ImageOps
 
 from tta_plugins.data.corrupt import require_whole
 from tta_plugins.data.dataset import Dataset, Request
-from tta_plugins.data.images import (
-    FileImages,
-    Images,
-    Listing,
-    fit_photo,
-    list_domain,
-    list_unlabelled,
-    subfolders,
-)
+from tta_plugins.data.images import FileImages, Images, fit_photo
+from tta_plugins.data.listing import Listing, list_domain, list_unlabelled, subfolders
 from tta_plugins.errors import UserError, choose, unknown
 
 
@@ -29,7 +23,7 @@ class Folder(Dataset):
         super().__init__(request)
         # From every domain, run or not, so that a class missing from one cannot shift its labels.
         found = sorted({name for domain in subfolders(self.root) for name in subfolders(self.root / domain)})
-        self._class_names = list(request.class_names) or found
+        self.class_names = list(request.class_names) or found
         if len(set(self.class_names)) < len(self.class_names):
             raise UserError("CORRUPTION.CLASSES names a class twice.")
         self.classes = len(self.class_names)
@@ -46,12 +40,8 @@ class Folder(Dataset):
             )
         return [name if name in present else choose("domain", name, present) for name in request.domains] or present
 
-    @property
-    def class_names(self) -> list[str]:
-        return self._class_names
-
-    @property
-    def wider_class_names(self) -> list[str]:
+    @cached_property
+    def wider_class_names(self) -> Sequence[str]:  # type: ignore[override]
         if self.request.class_names or not all(re.fullmatch(r"n\d{8}", name) for name in self.class_names):
             return []
         from timm.data import ImageNetInfo
@@ -67,19 +57,19 @@ class Folder(Dataset):
         for name in subfolders(folder):
             if name not in self.class_names:
                 raise unknown(f"class in {folder} (CORRUPTION.CLASSES):", name, self.class_names)
-        found = list_domain(folder, {name: number for number, name in enumerate(self.class_names)})
+        found = list_domain(folder, self.class_names)
         require_whole(folder, len(found.names))
         return found
 
     def _commonest_size(self, folder: Path) -> tuple[int, int]:
-        images = FileImages.listed(folder, self._list(folder), ImageOps.exif_transpose)
+        images = FileImages(folder, *self._list(folder), ImageOps.exif_transpose)
         shapes = Counter(images[index].shape for index in range(min(len(images), 50)))
         height, width, _ = shapes.most_common(1)[0][0]
         return width, height
 
     def _open(self, folder: Path) -> Images:
         fit = partial(fit_photo, self.size, resize_crop=self.request.resize_crop)
-        return FileImages.listed(folder, self._list(folder), fit)
+        return FileImages(folder, *self._list(folder), fit)
 
     def corrupted(self, name: str, severity: int) -> Images:
         return self._open(self.root / name)
@@ -99,7 +89,7 @@ class AnyFolder(Folder):
 
     def __init__(self, request: Request) -> None:
         Dataset.__init__(self, request)
-        self._class_names, self.classes = list(request.class_names), len(request.class_names)
+        self.class_names, self.classes = list(request.class_names), len(request.class_names)
         self.size = (request.side, request.side) if request.side else self._commonest_size(self.root)
 
     @classmethod

@@ -3,7 +3,6 @@
 import json
 import re
 import warnings
-from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache, partial
 from importlib.metadata import distribution
@@ -12,21 +11,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tta_plugins.data.dataset import CommonCorruptions, Dataset, Request, listed_classes
+from tta_plugins.data.dataset import LISTED_CLASSES, CommonCorruptions, Dataset, Request
 from tta_plugins.data.downloads import DEMO_HINT
-from tta_plugins.data.images import (
-    IMAGENET_CROP,
-    FileImages,
-    Images,
-    Listing,
-    TorchvisionResizeCrop,
-    list_by_class,
-    subfolders,
-)
+from tta_plugins.data.images import IMAGENET_CROP, FileImages, Images, TorchvisionResizeCrop
+from tta_plugins.data.listing import list_by_class, subfolders
 from tta_plugins.errors import UserError, choose
 from tta_plugins.utils.imports import require_robustbench
 
 _ARCHIVES = "https://zenodo.org/records/2235448"
+_VALIDATION = "ImageNet's validation set, from https://image-net.org"
 
 
 def _helper_file(name: str) -> str:
@@ -35,9 +28,10 @@ def _helper_file(name: str) -> str:
 
 
 @cache
-def class_numbers() -> dict[str, int]:
-    """Labels come from this map, never from which folders happen to be there."""
-    return json.loads(_helper_file("imagenet_class_to_id_map.json"))
+def wordnet_ids() -> list[str]:
+    """In the order of the labels. Those come from this map, never from which folders happen to be there."""
+    numbers = json.loads(_helper_file("imagenet_class_to_id_map.json"))
+    return sorted(numbers, key=numbers.__getitem__)
 
 
 @cache
@@ -63,48 +57,38 @@ class ImageNetC(CommonCorruptions):
     classes, images, side = 1000, 50_000, 224
     standard_count, standard_batch = 5000, 64
     implied_keys = {"COTTA.RST": 0.001, "COTTA.AP": 0.1, "COTTA.LOSS": "symmetric"}
+    downloads = (f"by hand: {title}, from {_ARCHIVES}", f"by hand, for methods that take source images: {_VALIDATION}")
     # On RobustBench's 5,000 images.
     alexnet_errors = (
         0.88160, 0.88832, 0.91724, 0.82204, 0.83080, 0.78724, 0.79572, 0.86800,
         0.83148, 0.82364, 0.55848, 0.85432, 0.64804, 0.71856, 0.60680,
     )  # fmt: skip
 
-    @property
-    def class_names(self) -> list[str]:
-        return sorted(class_numbers(), key=class_numbers().__getitem__)
-
-    @property
-    def source_is_in_stream(self) -> bool:
-        return True
-
-    @property
-    def _list_is_enough(self) -> bool:
-        return self.request.takes_first and 0 < self.request.count <= self.standard_count
-
-    @classmethod
-    def downloads(cls) -> list[str]:
-        clean = "by hand, for methods that take source images: ImageNet's validation set, from https://image-net.org"
-        return [f"by hand: {cls.title}, from {_ARCHIVES}", clean]
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.class_names, self.source_is_in_stream = wordnet_ids(), True
+        self._list_is_enough = request.takes_first and 0 < request.count <= self.standard_count
 
     def looks_official(self, images: Images) -> bool:
         return len(images) in (len(robustbench_list()), self.images) and images[0].shape[:2] == self.size
 
     def _open(self, folder: Path, whole: bool, clean: bool) -> Images:
         names, passed_over = robustbench_list(), list[Path]()
-        if class_numbers().keys().isdisjoint(subfolders(folder)):
+        if set(self.class_names).isdisjoint(subfolders(folder)):
             raise UserError(
                 f"{folder} has no class folders named by WordNet id. Arrange it as <wnid>/<image>.JPEG, such as "
                 f"{names[0]}. ImageNet's validation archive unpacks flat; torchvision.datasets.ImageNet sorts it."
             )
         if whole:
             position = {name: index for index, name in enumerate(names)}
-            found, _, passed_over = list_by_class(folder, class_numbers())
+            found, _, passed_over = list_by_class(folder, self.class_names)
             names = sorted(found, key=lambda name: position.get(name, len(position)))
             if self.request.count == -1 and len(names) != self.images:
                 raise UserError(f"{folder} holds {len(names)} images, not 50,000. For a part, set CORRUPTION.NUM_EX.")
-        labels = [class_numbers()[name.partition("/")[0]] for name in names]
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        labels = [numbers[name.partition("/")[0]] for name in names]
         fit = partial(IMAGENET_CROP.apply, self.size) if clean else None
-        return FileImages.listed(folder, Listing(names, labels, passed_over), fit)
+        return FileImages(folder, names, labels, passed_over, fit)
 
     def corrupted(self, name: str, severity: int) -> Images:
         home = self.root / self.title
@@ -145,7 +129,7 @@ class NaturalShift(Dataset):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.size = (request.side or 224,) * 2
-        self.resize_crop = request.resize_crop
+        self.resize_crop, self.source_is_in_stream = request.resize_crop, False
 
     def require_folder(self, folder: Path, classes: list[str]) -> None:
         if folder.is_dir() and not set(classes).isdisjoint(subfolders(folder)):
@@ -158,54 +142,35 @@ class NaturalShift(Dataset):
             f"\n{DEMO_HINT}"
         )
 
-    def in_fixed_order(self, folder: Path, listing: Listing) -> Images:
-        order = np.argsort(listing.names)[np.random.RandomState(0).permutation(len(listing.names))]
-        passed_over = [path for path in listing.passed_over if path != folder / "README.txt"]
-        shuffled = Listing([listing.names[n] for n in order], [listing.labels[n] for n in order], passed_over)
-        return FileImages.listed(folder, shuffled, partial(self.resize_crop.apply, self.size))
+    def in_fixed_order(self, folder: Path, names: list[str], labels: list[int], passed_over: list[Path]) -> Images:
+        order = np.argsort(names)[np.random.RandomState(0).permutation(len(names))]
+        unused = [path for path in passed_over if path != folder / "README.txt"]
+        fit = partial(self.resize_crop.apply, self.size)
+        return FileImages(folder, [names[n] for n in order], [labels[n] for n in order], unused, fit)
 
     def of_our_classes(self, folder: Path) -> Images:
         """From a folder that holds other classes too, by design."""
-        numbers = {name: number for number, name in enumerate(self.class_names)}
-        names, labels, passed_over = list_by_class(folder, numbers)
-        ours = [path for path in passed_over if path.relative_to(folder).parts[0] in numbers]
-        return self.in_fixed_order(folder, Listing(names, labels, ours))
-
-    @property
-    def source_is_in_stream(self) -> bool:
-        return False
-
-    @abstractmethod
-    def expected_count(self, images: FileImages) -> int | None:
-        """Of the official domain in that folder, if it is one."""
-
-    def looks_official(self, images: Images) -> bool:
-        return isinstance(images, FileImages) and self.expected_count(images) in (len(images), None)
+        names, labels, passed_over = list_by_class(folder, self.class_names)
+        ours = [path for path in passed_over if path.relative_to(folder).parts[0] in self.class_names]
+        return self.in_fixed_order(folder, names, labels, ours)
 
 
 class ImageNetShift(NaturalShift):
     family, classes, layout = "imagenet", 1000, "<wnid>/<image>"
+    folder_names: ClassVar[list[str]] = []  # of its classes, if those are not their WordNet ids
 
-    @property
-    def class_mask(self) -> list[int] | None:
-        return [int(number) for number in listed_classes(self.name)] or None
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.class_mask = [int(number) for number in LISTED_CLASSES.get(self.name, [])] or None
+        self.class_names = [wordnet_ids()[number] for number in self.class_mask or range(self.classes)]
 
-    @property
-    def class_names(self) -> list[str]:
-        wnids = sorted(class_numbers(), key=class_numbers().__getitem__)
-        return [wnids[number] for number in self.class_mask or range(self.classes)]
-
-    @property
-    def class_folders_named(self) -> list[str]:
-        return self.class_names
-
-    def expected_count(self, images: FileImages) -> int | None:
-        return self.images if images.root == self.root / self.folder else None
+    def looks_official(self, images: Images) -> bool:
+        return isinstance(images, FileImages) and (images.root != self.root / self.folder or len(images) == self.images)
 
     def corrupted(self, name: str, severity: int) -> Images:
-        folder, names = self.root / self.folder, self.class_folders_named
+        folder, names = self.root / self.folder, self.folder_names or self.class_names
         self.require_folder(folder, names)
-        return self.in_fixed_order(folder, list_by_class(folder, {name: number for number, name in enumerate(names)}))
+        return self.in_fixed_order(folder, *list_by_class(folder, names))
 
     def clean(self) -> Images:
         return self.of_our_classes(validation_folder(self.root, self.clean_dir))
@@ -242,10 +207,7 @@ class ImageNetV2(ImageNetShift):
     name, title, folder = "imagenetv2", "ImageNet-V2", "imagenet-v2/imagenetv2-matched-frequency-format-val"
     corruptions, images, layout = ("imagenet_v2",), 10_000, "<0 to 999>/<image>"
     origin = "https://huggingface.co/datasets/vaishaal/ImageNetV2"
-
-    @property
-    def class_folders_named(self) -> list[str]:
-        return [str(number) for number in range(self.classes)]
+    folder_names = [str(number) for number in range(1000)]
 
 
 # By source domain, as in Marsden and Döbler's framework.
@@ -271,6 +233,7 @@ class DomainNet126(NaturalShift):
     corruptions, other_domains, classes, standard_batch = ORDER_FROM["real"], ("real",), 126, 128
     implied_keys = {**NaturalShift.implied_keys, "CONTRAST.PROJECTION_DIM": 0}
     origin, layout = "https://ai.bu.edu/M3SDA (the cleaned version)", "<domain>/<class>/<image>"
+    class_names, official_counts = LISTED_CLASSES[name], sorted(_LISTED[name] for name in corruptions)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -284,28 +247,20 @@ class DomainNet126(NaturalShift):
         typed = [] if keys["PEER"] == "marsden" else keys["CORRUPTION.TYPE"]  # that framework ignores the key
         return {"SOURCE.DOMAIN": source, "CORRUPTION.TYPE": typed or list(ORDER_FROM[source])}
 
-    @classmethod
-    def official_counts(cls) -> list[int]:
-        return sorted(_LISTED[name] for name in cls.corruptions)
+    def looks_official(self, images: Images) -> bool:
+        return isinstance(images, FileImages) and _LISTED.get(images.root.name) in (len(images), None)
 
-    @property
-    def class_names(self) -> list[str]:
-        return listed_classes(self.name)
-
-    def expected_count(self, images: FileImages) -> int | None:
-        return _LISTED.get(images.root.name)
-
-    def _read_list(self, path: Path, domain: str) -> Listing:
-        listing, numbers = Listing([], [], []), {name: number for number, name in enumerate(self.class_names)}
+    def _read_list(self, path: Path, domain: str) -> tuple[list[str], list[int]]:
+        names, labels, numbers = [], [], {name: number for number, name in enumerate(self.class_names)}
         for line in filter(str.strip, path.read_text(encoding="utf-8-sig", errors="replace").splitlines()):
             found = re.fullmatch(rf"{domain}/(([^/]+)/[^/]+?)\s+([0-9]+)", line.strip())
             if not found or numbers.get(found[2]) != int(found[3]):
                 raise UserError(f"{path} is not DomainNet-126's list for {domain}: it has the line {line[:100]!r}.")
-            listing.names.append(found[1])
-            listing.labels.append(int(found[3]))
-        if not listing.names:
+            names.append(found[1])
+            labels.append(int(found[3]))
+        if not names:
             raise UserError(f"{path} is empty. Get it from {_LISTS}.")
-        return listing
+        return names, labels
 
     def corrupted(self, name: str, severity: int) -> Images:
         folder = self.root / self.folder / name
@@ -313,7 +268,7 @@ class DomainNet126(NaturalShift):
         if name == self.request.source_domain and name in self.request.domains:
             warnings.warn(f"The stream holds {name}, the members' source domain (SOURCE.DOMAIN).", stacklevel=1)
         if (listed := folder.with_name(f"{name}_list.txt")).is_file():
-            return self.in_fixed_order(folder, self._read_list(listed, name))
+            return self.in_fixed_order(folder, *self._read_list(listed, name), passed_over=[])
         warnings.warn(
             f"There is no {listed}, so every image of the 126 classes is used. Published figures use the lists at "
             f"{_LISTS}, which leave out a few.",

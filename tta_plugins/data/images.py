@@ -1,10 +1,8 @@
-"""Finding and reading labelled images. An image is a (height, width, 3) array of bytes."""
+"""Reading labelled images. An image is a (height, width, 3) array of bytes."""
 
-import re
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,109 +11,13 @@ import pillow_heif
 from PIL import Image, ImageOps
 
 from tta_plugins.errors import UserError, first_line
-from tta_plugins.names import UNLABELLED
 from tta_plugins.utils.files import fingerprint
 
-# Pillow recognises these, and cannot decode them by itself.
-_UNDECODABLE = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
-_OTHER_PICTURES = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".eps", ".exr", ".jxl", ".nef", ".orf", ".raf", ".svg"}
 pillow_heif.register_heif_opener()
-
-
-class Listing(NamedTuple):
-    names: list[str]  # relative to the folder
-    labels: list[int]
-    passed_over: list[Path]
-
-
-def is_hidden(path: Path) -> bool:
-    return path.name.startswith((".", "__MACOSX"))
-
-
-@cache
-def _readable() -> tuple[list[str], set[str]]:
-    """Pillow's formats, and their suffixes."""
-    suffixes = Image.registered_extensions()
-    formats = [name for name in Image.OPEN if name not in _UNDECODABLE]
-    return formats, {suffix for suffix, name in suffixes.items() if name in formats}
-
-
-def _is_image(path: Path) -> bool:
-    """By its suffix, so that a damaged image is an error later; or else by its content."""
-    formats, suffixes = _readable()
-    if is_hidden(path) or path.suffix.lower() in suffixes:
-        return not is_hidden(path)
-    if path.suffix.lower() in _OTHER_PICTURES:
-        raise UserError(f"Cannot read {path}: its format is not supported. Convert it to PNG, or move it.")
-    try:
-        with Image.open(path, formats=formats):
-            return True
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        return isinstance(error, Image.DecompressionBombError)
-
-
-def subfolders(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        raise UserError(f"There is no folder {folder}.")
-    return [path.name for path in sorted(folder.iterdir()) if path.is_dir() and not is_hidden(path)]
-
-
-def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file, at any depth. A hidden folder counts as one."""
-    if (here := folder.resolve()) not in above:  # a link may lead back up
-        for path in sorted(folder.iterdir()):
-            yield from _entries(path, (*above, here)) if path.is_dir() and not is_hidden(path) else [path]
-
-
-def list_unlabelled(folder: Path, any_depth: bool = False) -> Listing:
-    paths = _entries(folder) if any_depth else (path for path in sorted(folder.iterdir()) if not path.is_dir())
-    files = {path: _is_image(path) for path in paths}
-    names = [path.relative_to(folder).as_posix() for path, is_image in files.items() if is_image]
-    return Listing(names, [UNLABELLED] * len(names), [path for path, is_image in files.items() if not is_image])
-
-
-def list_by_class(root: Path, class_numbers: dict[str, int]) -> Listing:
-    """`<class>/.../<image>`, in the order of the names within the classes, which interleaves those."""
-    found, passed_over = [], []
-    for path in _entries(root):
-        name, *inside = path.relative_to(root).parts
-        if inside and name in class_numbers and _is_image(path):
-            found.append(("/".join(inside), name))
-        else:
-            passed_over.append(path)
-    if not found:
-        raise UserError(f"{root} holds no images in class folders. {describe_passed_over(passed_over)}")
-    found.sort()
-    return Listing([f"{name}/{file}" for file, name in found], [class_numbers[name] for _, name in found], passed_over)
-
-
-def list_domain(folder: Path, class_numbers: dict[str, int]) -> Listing:
-    """Images in class folders, or images without labels."""
-    classes, loose = subfolders(folder), list_unlabelled(folder)
-    if classes and loose.names:
-        raise UserError(f"{folder} holds both class folders and images, such as {loose.names[0]}. Move either.")
-    return loose if loose.names else list_by_class(folder, class_numbers)
-
-
-def describe_passed_over(paths: Sequence[Path]) -> str:
-    kinds = Counter("hidden" if is_hidden(path) else path.suffix.lower() or "without a suffix" for path in paths)
-    if not kinds:
-        return "Passed over 0 files."
-    listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    example = min(paths, key=is_hidden)
-    what = "that are not images, or are outside the classes"
-    return f"Passed over {len(paths)} file(s) {what} ({listed}), such as {example}."
-
-
-def in_number_order(names: Sequence[str]) -> list[str]:
-    """As sorted, but with 2 before 10."""
-    width = max(map(len, names), default=0)
-    return sorted(names, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(width), name))
 
 
 class Images(ABC):
     labels: np.ndarray
-    passed_over: Sequence[Path] = ()  # files beside the images that are not used
     places_in_source: np.ndarray | None = None  # of each image among the clean ones, if it is not its own index
 
     def __len__(self) -> int:
@@ -173,15 +75,10 @@ class FileImages(Images):
     """Reads each file when it is asked for. `fit` brings an image to its final size."""
 
     def __init__(
-        self, root: Path, names: Sequence[str], labels: Any, fit: Callable[[Image.Image], Image.Image] | None = None
+        self, root: Path, names: Sequence[str], labels: Any, passed_over: Sequence[Path] = (), fit: Any = None
     ) -> None:
-        self.root, self.names, self.labels, self.fit = root, names, np.asarray(labels, dtype=np.int64), fit
-
-    @classmethod
-    def listed(cls, root: Path, listing: Listing, fit: Callable[[Image.Image], Image.Image] | None) -> "FileImages":
-        images = cls(root, listing.names, listing.labels, fit)
-        images.passed_over = listing.passed_over
-        return images
+        self.root, self.names, self.labels = root, names, np.asarray(labels, dtype=np.int64)
+        self.passed_over, self.fit = passed_over, fit
 
     def __getitem__(self, index: int) -> np.ndarray:
         path = self.root / self.names[index]
@@ -198,7 +95,7 @@ class FileImages(Images):
     def uncropped(self, most: int) -> Images:
         # The published loaders pass EXIF's orientation over.
         turns = getattr(self.fit, "func", None) in (fit_photo, upright)
-        return FileImages(self.root, self.names, self.labels, partial(upright if turns else shrunk, most))
+        return FileImages(self.root, self.names, self.labels, fit=partial(upright if turns else shrunk, most))
 
     def signature(self, count: int) -> list[bytes]:
         paths = [self.root / name for name in self.names[:count]]

@@ -9,7 +9,8 @@ import numpy as np
 
 from tta_plugins.data.corrupt import require_severity, require_whole
 from tta_plugins.data.dataset import Dataset
-from tta_plugins.data.images import ArrayImages, FileImages, Images, fit_photo, list_domain, subfolders
+from tta_plugins.data.images import ArrayImages, FileImages, Images, fit_photo
+from tta_plugins.data.listing import list_domain
 from tta_plugins.errors import UserError, choose
 from tta_plugins.names import CLEAN, UNKNOWN, UNLABELLED
 
@@ -33,29 +34,13 @@ class OpenSet(Dataset):
         self.kept = [number for number, name in enumerate(names) if name not in unknown]
         if len(self.kept) < 2:
             raise UserError("A stream with unknown classes needs at least two known ones, with labels.")
-        self.classes = len(self.kept)
+        self.classes, self.class_names = len(self.kept), [names[number] for number in self.kept]
+        if whole.class_mask or not folder:  # a member that does have the held-out classes loses their outputs
+            self.class_mask = [(whole.class_mask or range(len(names)))[number] for number in self.kept]
+        self.wider_class_names = whole.wider_class_names if folder else ()
         facts = {name: getattr(whole, name) for name in ("title", "side", "corruptions", "masked_from")}
+        self.source_is_in_stream = whole.source_is_in_stream
         vars(self).update(facts | ({"masked_from": len(names)} if held_out and not whole.class_mask else {}))
-
-    @property
-    def class_names(self) -> list[str]:
-        names = self.whole.class_names
-        return [names[number] for number in self.kept]
-
-    @property
-    def class_mask(self) -> list[int] | None:
-        """A member that does have the held-out classes loses their outputs."""
-        if mask := self.whole.class_mask:
-            return [mask[number] for number in self.kept]
-        return None if self.other_folder else self.kept
-
-    @property
-    def wider_class_names(self) -> list[str]:
-        return self.whole.wider_class_names if self.other_folder else []
-
-    @property
-    def source_is_in_stream(self) -> bool:
-        return self.whole.source_is_in_stream
 
     @property
     def official(self) -> bool:
@@ -76,13 +61,13 @@ class OpenSet(Dataset):
         folder = graded if graded.is_dir() else root / name
         if not folder.is_dir():
             raise UserError(f"OPEN_SET.DATA_DIR needs the unknown images of each domain, and there is no {folder}.")
-        listing = list_domain(folder, dict.fromkeys(subfolders(folder), 0))
+        listing = list_domain(folder)
         require_whole(folder, len(listing.names))
         if severity and folder != graded:
             require_severity(folder, severity)
         height, width, _ = like[0].shape
         fit = partial(fit_photo, (width, height), resize_crop=self.request.resize_crop)
-        return FileImages.listed(folder, listing, fit)
+        return FileImages(folder, *listing, fit)
 
     def corrupted(self, name: str, severity: int) -> Images:
         own = self.whole.domain(name, severity)
@@ -118,4 +103,4 @@ def _gathered(taken: Sequence[tuple[Images, int]], labels: np.ndarray, own: Imag
         return ArrayImages(np.stack([images[place] for images, place in taken]), labels)
     elsewhere = own.names if others is own else [str((others.root / name).absolute()) for name in others.names]
     names = [(own.names if images is own else elsewhere)[place] for images, place in taken]
-    return FileImages(own.root, names, labels, own.fit or others.fit)
+    return FileImages(own.root, names, labels, fit=own.fit or others.fit)

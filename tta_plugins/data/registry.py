@@ -40,7 +40,7 @@ def dataset_class(name: str) -> type[Dataset]:
     found = import_object(name.removeprefix(_PLUGIN))
     if not (inspect.isclass(found) and issubclass(found, Dataset)):
         raise UserError(f"The data set '{name}' is not a subclass of tta_plugins.Dataset.")
-    if missing := sorted(found.__abstractmethods__):
+    if missing := [*["class_names"] * (not hasattr(found, "class_names")), *sorted(found.__abstractmethods__)]:
         raise UserError(f"The data set '{name}' does not define {', '.join(missing)}.")
     if isinstance(found.corruptions, str) or not found.corruptions:
         raise UserError(f"The data set '{name}' needs `corruptions`: the names of its domains, as a tuple.")

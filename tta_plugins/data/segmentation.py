@@ -8,8 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from tta_plugins.data.corrupt import require_whole
-from tta_plugins.data.dataset import Dataset, Request, listed_classes
-from tta_plugins.data.images import FileImages, Images, list_unlabelled, subfolders, upright
+from tta_plugins.data.dataset import LISTED_CLASSES, Dataset, Request
+from tta_plugins.data.images import FileImages, Images, upright
+from tta_plugins.data.listing import list_unlabelled, subfolders
 from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.names import IGNORED, UNLABELLED
 from tta_plugins.utils.files import fingerprint
@@ -27,7 +28,7 @@ class MaskedImages(FileImages):
         """`masks` has one file for each image, or none at all. `ids` are the classes' values there, if not 0 and up."""
         if not names:
             raise UserError(f"There are no images in {root}.")
-        super().__init__(root, names, np.full(len(names), 0 if masks else UNLABELLED), partial(upright, most))
+        super().__init__(root, names, np.full(len(names), 0 if masks else UNLABELLED), fit=partial(upright, most))
         self.masks, self.ids = masks, ids
 
     def _read_mask(self, index: int) -> np.ndarray:
@@ -80,17 +81,13 @@ class SegmentationFolder(Dataset):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.classes = len(request.class_names)
+        self.class_names, self.classes = list(request.class_names), len(request.class_names)
 
     @classmethod
     def domain_names(cls, request: Request) -> list[str]:
         if not (present := [name for name in subfolders(request.root) if (request.root / name / "images").is_dir()]):
             raise UserError(f"{request.root} has no domains. Lay it out as <domain>/images/ and <domain>/masks/.")
         return [name if name in present else choose("domain", name, present) for name in request.domains] or present
-
-    @property
-    def class_names(self) -> list[str]:
-        return list(self.request.class_names)
 
     def _open(self, folder: Path) -> Images:
         found = list_unlabelled(folder / "images", any_depth=True)
@@ -113,11 +110,8 @@ class StreetScenes(Dataset):
 
     segments = published = True
     classes, standard_batch = len(_EVALUATED), 1
+    class_names = LISTED_CLASSES["cityscapes"]
     site: str
-
-    @property
-    def class_names(self) -> list[str]:
-        return listed_classes("cityscapes")
 
     def looks_official(self, images: Images) -> bool:
         return len(images) == self.images

@@ -84,11 +84,8 @@ class Stage:
 
     @property
     def title(self) -> str:
-        return domain_title(*self.domains[0]) if len(self.domains) == 1 else domain_title("mixed", self.severity)
-
-    @property
-    def severity(self) -> int:
-        return max(severity for _, severity in self.domains)
+        name = self.domains[0][0] if len(self.domains) == 1 else "mixed"
+        return domain_title(name, max(severity for _, severity in self.domains))
 
 
 def _one_round(stream: Stream, names: list[str]) -> list[tuple[list[tuple[str, int]], bool]]:
@@ -155,20 +152,14 @@ def choose_images(labels: np.ndarray, stream: Stream, classes: int) -> np.ndarra
     if max(stream.end, stream.offset + 1) > len(labels):
         skipped = f" after a CORRUPTION.OFFSET of {stream.offset}" if stream.offset else ""
         raise UserError(f"CORRUPTION.NUM_EX is {stream.count}{skipped}, but a domain has only {len(labels)} images.")
-    return stream.offset + _draw(labels[stream.offset :], stream, classes)
-
-
-def _draw(labels: np.ndarray, stream: Stream, classes: int) -> np.ndarray:
-    count, subset = stream.count, stream.subset
-    generator = random.Random(stream.seed)
-    if subset == "random" and count > 0:
-        drawn = np.array(generator.sample(_shuffled(len(labels), generator), count))
+    left, generator = np.arange(stream.offset, len(labels)), random.Random(stream.seed)
+    if stream.count > 0 and stream.subset == "random":
+        drawn = left[generator.sample(_shuffled(len(left), generator), stream.count)]
         return drawn if stream.shuffle else np.sort(drawn)
-    if count == -1:
-        chosen = np.arange(len(labels))
-    else:
-        chosen = _balanced(labels, count, classes) if subset == "balanced" else np.arange(count)
-    return chosen[_shuffled(len(chosen), generator)] if stream.shuffle else chosen
+    if stream.count > 0 and stream.subset == "balanced":
+        left = left[_balanced(labels[left], stream.count, classes)]
+    left = left[: stream.count] if stream.count > 0 else left
+    return left[_shuffled(len(left), generator)] if stream.shuffle else left
 
 
 def _dirichlet_chunks(labels: np.ndarray, delta: float, generator: np.random.RandomState) -> list[list[np.ndarray]]:

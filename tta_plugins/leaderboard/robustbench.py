@@ -45,7 +45,7 @@ def _accuracies(record: Record) -> Accuracies:
     if missing or len(accuracies) < len(domains):
         fault = f"lacks {len(missing)} of them, such as {missing[0]}" if missing else "visits some twice"
         raise UserError(f"RobustBench needs 15 corruptions at 5 severities and the clean set; the run {fault}.")
-    images = dataset.scored_images()
+    images = dataset.images if dataset.standard_count == -1 else dataset.standard_count
     design = record["stream"]["design"]
     if {domain["samples"] for domain in domains} != {images} or design.get("subset") != "first" or design.get("offset"):
         raise UserError(f"RobustBench's figures need the first {images:,} images of each domain.")

@@ -25,7 +25,7 @@ def _track(dataset: type[Dataset], setting: str) -> dict[str, Any]:
         "setting": setting,
         "severity": list(GRADUAL) if setting == "gradual" else [max(dataset.severities, default=0)],
         "corruption order": list(dataset.corruptions),
-        "image count": dataset.official_counts() if whole else [dataset.standard_count],
+        "image count": list(dataset.official_counts or [dataset.images]) if whole else [dataset.standard_count],
         "image subset": "first",
         "images skipped": 0,
         "batch size": dataset.standard_batch,

@@ -108,7 +108,8 @@ def _check_labels_agree(record: Record, columns: Columns) -> None:
     ):
         counts = {domain["samples"] for domain in record["domains"] if domain["name"] in dataset.corruptions}
         if record["stream"]["design"]["images"] == -1 and record["setting"] != "offline":
-            require_equal("the image counts", counts, counts & set(dataset.official_counts()), "the official data")
+            official = set(dataset.official_counts or [dataset.images])
+            require_equal("the image counts", counts, counts & official, "the official data")
     first = [(dataset.first_labels[index], label) for index, label in pairs if 0 <= index < len(dataset.first_labels)]
     is_unpublished = not dataset.published and dataset.name in DATASETS
     if record["stream"]["official_data"] and (is_unpublished or any(a != b for a, b in first)):

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta_plugins.config.files import read_text
-from tta_plugins.data.images import ResizeCrop, in_number_order
+from tta_plugins.data.images import ResizeCrop
+from tta_plugins.data.listing import in_number_order
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.models.huggingface import Preprocessing
 from tta_plugins.models.member import Frame, Member

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tta_plugins.data.images import in_number_order
+from tta_plugins.data.listing import in_number_order
 from tta_plugins.errors import UserError
 from tta_plugins.models.member import Member
 from tta_plugins.names import name_key

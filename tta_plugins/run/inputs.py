@@ -13,7 +13,8 @@ from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop, describe_passed_over
+from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop
+from tta_plugins.data.listing import describe_passed_over
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
@@ -68,7 +69,8 @@ class Inputs:
         """A folder may hold only some of the classes that the members know."""
         if not issubclass(self.config.dataset, Folder) or self.cfg.CORRUPTION.CLASSES or self.cfg.OPEN_SET.CLASSES:
             return []
-        return self.dataset.wider_class_names or classes.with_unused_classes(self.dataset.class_names, self.members)
+        known = list(self.dataset.wider_class_names)
+        return known or classes.with_unused_classes(self.dataset.class_names, self.members)
 
     def _match_classes(self) -> None:
         keys, names = self.cfg.CORRUPTION, self.dataset.class_names

@@ -210,7 +210,7 @@ class OnlineLoop:
         """The one online loop. The method gets the images; the labels go to the scorer. An epoch has no monitor."""
         scorer, saved = self._scorer(samples), checkpoint.within_stage
         skipped = self._resume_within_stage(saved, scorer, monitor) if monitor and saved else []
-        rest, save_at = samples.take(np.arange(scorer.done, len(samples))), time.monotonic() + SECONDS_BETWEEN_SAVES
+        rest, save_at = samples.take(slice(scorer.done, None)), time.monotonic() + SECONDS_BETWEEN_SAVES
         for images in self.batches(rest, self.cfg.TEST.BATCH_SIZE):
             skipped += [checkpoint.busy_for > 0] * len(images)
             logits = self._answer(images, checkpoint)

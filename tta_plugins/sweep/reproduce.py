@@ -74,7 +74,7 @@ def describe(planned: Reproduction) -> None:
     title, header = f"{planned.setting.heading} in %, as published", ["method", "mean", "tolerance", "from"]
     print(f"\n{Grid(title, header, rows, [*notes, planned.setting.note]).to_text()}")
     print("\nDownloads, unless they are there already:")
-    for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads()):
+    for line in (planned.setting.weights, *facts_of(planned.setting.dataset).downloads):
         print(f"  {line}")
 
 

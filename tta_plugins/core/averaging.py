@@ -43,13 +43,10 @@ class SourceWeights(nn.Module):
 class RunningMean(nn.Module):
     """A moving average that takes its shape from its first value, so no method has to be told the class count."""
 
-    mean: Tensor
-    started: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(()))
-        self.register_buffer("started", torch.tensor(False))
+        self.mean: Tensor = nn.Buffer(torch.zeros(()))
+        self.started: Tensor = nn.Buffer(torch.tensor(False))
 
     def value(self, initial: Tensor) -> Tensor:
         """The average so far, or `initial` before the first update."""

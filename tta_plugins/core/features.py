@@ -86,5 +86,10 @@ class CropMethod(FeatureMethod):
         features, logits = zip(*map(self.embed, views.split(_AT_ONCE)), strict=True)
         return torch.cat(features), torch.cat(logits)
 
+    def predict(self, images: Tensor) -> Tensor:
+        """As `adapt`, for a method that keeps nothing of an image."""
+        with torch.random.fork_rng(devices=[]):
+            return self.adapt(images)
+
     def answers_after_learning(self, batch_size: int) -> bool:
         return True

@@ -58,7 +58,7 @@ class Method(Stateful, metaclass=Constructed):
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
         """Whether the constructor, given these options, takes clean batches as `source`."""
-        return False
+        return cls.needs_source_labels
 
     def answers_after_learning(self, batch_size: int) -> bool:
         """Whether `adapt` returns its final answer, so that an episodic run need not predict the batch again."""

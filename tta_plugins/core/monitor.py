@@ -112,7 +112,13 @@ class Monitor(nn.Module):
         rows, (_, source) = self._in_order(self.rows, chosen), self._sample(chosen)
         predicted, members = rows[:, _PREDICTED].astype(int), rows[:, _MEMBERS:].astype(int)
         changed = rows[~np.isnan(rows[:, _CHANGED]), _CHANGED].astype(bool)
-        return health.label_free_metrics(predicted, members, rows[:, _CONFIDENCE], changed, self.classes) | {
+        return {
+            "samples": len(rows),
+            "changed": 100 * float(changed.mean()) if len(changed) else None,
+            "source_samples": len(changed),
+            "confidence": 100 * float(rows[:, _CONFIDENCE].mean()) if len(rows) else None,
+            "spread": health.spread(predicted, self.classes) if len(rows) else None,
+            "kappa": health.kappa(members) if len(rows) else None,
             "source_confidence": 100 * float(source.confidence.mean()) if len(source.confidence) else None,
             "collapsed": health.has_collapsed(predicted, self.classes, self.each > 1),
             "verdict": self.own_verdict() if self.own_verdict else self._verdict(chosen),

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_map_only
 
-from tta_plugins.declarations import Option, argument_defaults, options_of
+from tta_plugins.declarations import Class, Option, argument_defaults, options_of
 from tta_plugins.migrate.states import upgrade_state
 from tta_plugins.utils.files import tensors_hash
 
@@ -112,6 +112,17 @@ class Stateful(nn.Module):
         for held in optimizers_of(self).values():
             held.load_state_dict(held.state_dict())  # which takes its state to where the parameters now are
         return self
+
+
+def keeping(name: str) -> Callable[[Class], Class]:
+    """Puts an attribute that is no tensor, such as a count, into the state dict of a class."""
+
+    def keep(kind: Any) -> Any:
+        kind.get_extra_state = lambda self: getattr(self, name)
+        kind.set_extra_state = lambda self, state: setattr(self, name, state)
+        return kind
+
+    return keep
 
 
 def snapshot(module: Stateful) -> dict[str, Any]:

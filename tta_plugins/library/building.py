@@ -14,17 +14,8 @@ from tta_plugins.config.loading import Config, build, resolve
 from tta_plugins.core.method import Method
 from tta_plugins.declarations import Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, choose, unknown
+from tta_plugins.library import inputs
 from tta_plugins.library.adapted import Adapted
-from tta_plugins.library.inputs import (
-    Models,
-    Normalisation,
-    are_several,
-    as_list,
-    copy_as_member,
-    images_and_labels,
-    look_at,
-    set_up_of,
-)
 from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import ENSEMBLES, ONE, Prompts, ensemble, zero_shot_members
 from tta_plugins.names import RULES
@@ -33,12 +24,12 @@ from tta_plugins.names import RULES
 def _source_batches(source: Iterable[Any], members: list[Member], with_labels: bool) -> list[Any]:
     """Source batches come as the stream's do, with or without their labels."""
     member = members[0]
-    batches = list(map(images_and_labels, source))
+    batches = list(map(inputs.images_and_labels, source))
     if with_labels and any(len(batch) < 2 for batch in batches):
         raise UserError("This method needs the labels of its source images: give batches of (images, labels).")
     images = [batch[0].to(member.std) * member.std + member.mean for batch in batches]
     if images:
-        look_at(members, images[0])  # a constructor that takes these already runs the members
+        inputs.look_at(members, images[0])  # a constructor that takes these already runs the members
     return [(x, batch[1].to(x.device)) for x, batch in zip(images, batches, strict=True)] if with_labels else images
 
 
@@ -86,10 +77,10 @@ def _arguments(config: Config, members: list[Member], options: dict[str, Any]) -
 
 
 def adapt(
-    models: Models,
+    models: inputs.Models,
     name: str | Path | type[Method] = "clesp_plus",
     *,
-    normalised: Normalisation | None = None,
+    normalised: inputs.Normalisation | None = None,
     combine: str | None = None,
     window: int = 1,
     **options: Any,
@@ -100,13 +91,14 @@ def adapt(
     without it they are in [0, 1]. With a `window`, single images are judged together with the last few.
     `options` are the method's own arguments, `lr`, and config keys in capitals.
     """
-    originals = as_list(models)
+    originals = inputs.as_list(models)
     config = resolve([*_layers(name), ("adapt", _take_keys(options, combine, window))])
     with torch.inference_mode(False):
-        members = [copy_as_member(model, normalised) for model in originals]
+        members = [inputs.copy_as_member(model, normalised) for model in originals]
         method, unadapted, schedule = build(config, members, _arguments(config, members, options))
         one_by_one = config.values["TEST.BATCH_SIZE"] == 1 and (schedule.window > 1 or schedule.reset_each_batch)
-        return Adapted(method, unadapted, schedule, list(map(set_up_of, originals)), are_several(models), one_by_one)
+        set_ups = list(map(inputs.set_up_of, originals))
+        return Adapted(method, unadapted, schedule, set_ups, inputs.are_several(models), one_by_one)
 
 
 GivenPrompts = str | Sequence[str] | Mapping[str, Sequence[str]]

@@ -17,17 +17,7 @@ from tta_plugins.core.sample import Sample, are_typical
 from tta_plugins.core.state import image_keys
 from tta_plugins.declarations import Option
 from tta_plugins.errors import UserError
-from tta_plugins.library.inputs import (
-    Models,
-    Normalisation,
-    as_given,
-    as_list,
-    copy_as_member,
-    images_and_labels,
-    in_unit_range,
-    look_at,
-    set_up_of,
-)
+from tta_plugins.library import inputs
 from tta_plugins.methods.clesp_distil import CLESPDistil
 from tta_plugins.models.member import Member
 from tta_plugins.utils.console import progress
@@ -41,9 +31,9 @@ def _images(batches: Iterable[Any], student: Member, title: str) -> Iterator[Ten
     waiting: dict[torch.Size, Tensor] = {}
     with progress(operator.length_hint(batches) or None, desc=title, unit="batch") as bar:
         for batch in batches:
-            given = images_and_labels(batch)[0]
+            given = inputs.images_and_labels(batch)[0]
             checks.require_batch(given)
-            images = in_unit_range(given.to(student.mean.device), student, is_first=not waiting)
+            images = inputs.in_unit_range(given.to(student.mean.device), student, is_first=not waiting)
             size = images.shape[1:]
             waiting[size] = torch.cat([waiting.get(size, images[:0]), images])
             while len(waiting[size]) >= BATCH:
@@ -87,11 +77,11 @@ def _student(student: int | nn.Module, models: list[nn.Module]) -> nn.Module:
 
 
 def distil(
-    models: Models,
+    models: inputs.Models,
     batches: Iterable[Any],
     student: int | nn.Module = 0,
     *,
-    normalised: Normalisation | None = None,
+    normalised: inputs.Normalisation | None = None,
     epochs: int = 5,
     lr: float = 1e-3,
     flip: bool = False,
@@ -103,18 +93,18 @@ def distil(
     if not isinstance(batches, Iterable) or isinstance(batches, Iterator | Tensor):
         raise UserError("batches must be readable again and again: a DataLoader, a list, or images.split(64).")
     epochs, lr = Option("epochs", low=1).check(epochs, "epochs"), Option("lr", above=0).check(lr, "lr")
-    originals = as_list(models)
+    originals = inputs.as_list(models)
     given = _student(student, originals)
     with torch.inference_mode(False), torch.enable_grad():
-        learner, unadapted = (copy_as_member(given, normalised) for _ in range(2))
-        teachers = [copy_as_member(model, normalised) for model in originals]
+        learner, unadapted = (inputs.copy_as_member(given, normalised) for _ in range(2))
+        teachers = [inputs.copy_as_member(model, normalised) for model in originals]
         sample, seen = Sample(), 0
         for images in _images(batches, learner, "distil, a first look"):
             sample.add(images, seen, math.inf)
             seen += len(images)
         if not seen:
             raise UserError("0 images are too few to distil from.")
-        look_at([learner, unadapted, *teachers], usual := sample.typical(learner.mean))
+        inputs.look_at([learner, unadapted, *teachers], usual := sample.typical(learner.mean))
         method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
         held_out: dict[str, Tensor] = {}
         for epoch in range(1, epochs + 1):
@@ -134,4 +124,4 @@ def distil(
                 "it comes back unchanged. If the images are shifted, give more of them, shuffled, or a lower lr.",
                 stacklevel=2,
             )
-        return as_given(network, set_up_of(given))
+        return inputs.as_given(network, inputs.set_up_of(given))

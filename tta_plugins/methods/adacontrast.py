@@ -11,12 +11,14 @@ from tta_plugins.core.averaging import frozen_copy, move_towards, weights_and_bi
 from tta_plugins.core.features import FeatureMethod, same_draws
 from tta_plugins.core.norm import tracking_statistics, use_batch_statistics, using
 from tta_plugins.core.optim import Optim
+from tta_plugins.core.state import keeping
 from tta_plugins.declarations import TEACHER_MOMENTUM, option, register
 
 SEEN_BEFORE_REFINING = 1024
 
 
 @register("adacontrast", "AdaContrast")
+@keeping("seen")
 class AdaContrast(FeatureMethod):
     """Predicts a batch after learning from it, with stored statistics that have followed the stream."""
 
@@ -28,10 +30,6 @@ class AdaContrast(FeatureMethod):
     crop = option("ADACONTRAST.CROP", False)
     teacher_momentum = TEACHER_MOMENTUM
     temperature = option("CONTRAST.TEMPERATURE", 0.07, above=0)
-    keys: Tensor
-    key_labels: Tensor
-    bank_features: Tensor
-    bank_probs: Tensor
     predicts_first = False
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2e-4, weight_decay=1e-4), **options: Any) -> None:
@@ -40,15 +38,12 @@ class AdaContrast(FeatureMethod):
         use_batch_statistics(self.teacher)
         added: list[nn.Parameter] = getattr(self.model.network, "added_parameters", list)()
         self.optimizer = optim([*weights_and_biases(model), *added], dict.fromkeys(added, 10 * optim.lr))
+        device = self.model.mean.device
         with same_draws():
-            memory = {
-                "keys": F.normalize(torch.randn(self.queue_size, self.width)),
-                "key_labels": torch.randint(self.classes, (self.queue_size,)),
-                "bank_features": torch.zeros(self.queue_size, self.width),
-                "bank_probs": torch.zeros(self.queue_size, self.classes),
-            }
-        for name, rows in memory.items():
-            self.register_buffer(name, rows.to(self.model.mean.device))
+            self.keys = nn.Buffer(F.normalize(torch.randn(self.queue_size, self.width)).to(device))
+            self.key_labels = nn.Buffer(torch.randint(self.classes, (self.queue_size,)).to(device))
+        self.bank_features = nn.Buffer(torch.zeros(self.queue_size, self.width, device=device))
+        self.bank_probs = nn.Buffer(torch.zeros(self.queue_size, self.classes, device=device))
         self.seen = 0
 
     def _remember(self, memory: Tensor, rows: Tensor) -> None:
@@ -92,9 +87,3 @@ class AdaContrast(FeatureMethod):
             self._remember(self.bank_probs, logits.softmax(1))
             self.seen += len(images)
             return self.predict(images)
-
-    def get_extra_state(self) -> Any:
-        return self.seen
-
-    def set_extra_state(self, state: Any) -> None:
-        self.seen = state

@@ -26,8 +26,6 @@ class EATA(NormTuning):
     similarity_margin = option("EATA.D_MARGIN", 0.4, low=0, high=1)
     fisher_alpha = option("EATA.FISHER_ALPHA", 1.0, low=0)
     segments = True
-    fisher: Tensor
-    anchor: Tensor
 
     def __init__(
         self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, source: Iterable[Tensor] = (), **options: Any
@@ -35,8 +33,8 @@ class EATA(NormTuning):
         super().__init__(model, optim, **options)
         self.mean_probs = RunningMean()
         if self.fisher_alpha:
-            self.register_buffer("anchor", self._weights().detach())
-            self.register_buffer("fisher", self._estimate_fisher(source))
+            self.anchor = nn.Buffer(self._weights().detach())
+            self.fisher = nn.Buffer(self._estimate_fisher(source))
 
     @classmethod
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:

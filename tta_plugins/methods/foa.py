@@ -20,23 +20,14 @@ from tta_plugins.models.anatomy import vit_blocks
 class CMA(nn.Module):
     """Minimises. It starts at zero, with unit variance."""
 
-    mean: Tensor
-    step_size: Tensor
-    covariance: Tensor
-    step_path: Tensor
-    covariance_path: Tensor
-    generations: Tensor
-    weights: Tensor
-
     def __init__(self, size: int, population: int) -> None:
         super().__init__()
         weights = math.log((population + 1) / 2) - torch.arange(1, population // 2 + 1).log()
-        self.register_buffer("weights", weights / weights.sum(), persistent=False)
-        for name in ("mean", "step_path", "covariance_path"):
-            self.register_buffer(name, torch.zeros(size))
-        self.register_buffer("step_size", torch.tensor(1.0))
-        self.register_buffer("covariance", torch.eye(size))
-        self.register_buffer("generations", torch.tensor(0))
+        self.weights = nn.Buffer(weights / weights.sum(), persistent=False)
+        self.mean, self.step_path, self.covariance_path = (nn.Buffer(torch.zeros(size)) for _ in range(3))
+        self.step_size = nn.Buffer(torch.tensor(1.0))
+        self.covariance = nn.Buffer(torch.eye(size))
+        self.generations = nn.Buffer(torch.tensor(0))
         self.size, self.population = size, population
         self.mass = mass = 1 / self.weights.square().sum().item()
         self.step_rate = (mass + 2) / (size + mass + 5)
@@ -62,8 +53,8 @@ class CMA(nn.Module):
         # A solution from elsewhere may lie far out (Hansen, arXiv:1110.4181). Hardly any sample does.
         shortening = ((math.sqrt(size) + 2 * size / (size + 2)) / whitened.norm(dim=1, keepdim=True)).clamp(max=1)
         steps, whitened = steps * shortening, whitened * shortening
-        self.mean += self.step_size * (self.weights @ steps)
-        self.generations += 1
+        self.mean.add_(self.step_size * (self.weights @ steps))
+        self.generations.add_(1)
 
         def follow(path: Tensor, rate: float, step: Tensor) -> None:
             path.mul_(1 - rate).add_(step, alpha=math.sqrt(rate * (2 - rate) * self.mass))
@@ -76,7 +67,7 @@ class CMA(nn.Module):
         self.covariance.mul_(1 - self.rank_one_rate * (1 - lost) - self.rank_mu_rate)
         self.covariance.addr_(self.covariance_path, self.covariance_path, alpha=self.rank_one_rate)
         self.covariance.addmm_(steps.T * self.weights, steps, alpha=self.rank_mu_rate)
-        self.step_size *= (self.step_rate / self.damping * (length - 1)).exp()
+        self.step_size.mul_((self.step_rate / self.damping * (length - 1)).exp())
 
 
 @register("foa", "FOA", revision=2)
@@ -87,9 +78,6 @@ class FOA(FeatureMethod):
     population = option("FOA.POPULATION", 27, low=4)
     discrepancy_weight = option("FOA.LAMBDA", 0.4, low=0)
     depends_on_batch = False
-    best: Tensor
-    source_mean: Tensor
-    source_std: Tensor
     predicts_first = False
 
     def __init__(self, model: nn.Module, source: Iterable[Tensor] = (), **options: Any) -> None:
@@ -100,13 +88,13 @@ class FOA(FeatureMethod):
         (width,), device = self.blocks[0][1].normalized_shape, self.model.mean.device
         with same_draws():
             bound = math.sqrt(6 / (3 * 16**2 + width))  # as VPT starts its prompts, for patches of 16 pixels
-            self.register_buffer("best", torch.empty(self.prompts, width).uniform_(-bound, bound).to(device))
+            self.best = nn.Buffer(torch.empty(self.prompts, width).uniform_(-bound, bound).to(device))
         with torch.no_grad():
             tokens = [self._class_tokens(images, self.best[:0]) for images in source]
         if sum(map(len, tokens)) < 2:
             raise UserError("FOA needs clean images, for the statistics of their features.")
-        self.register_buffer("source_mean", torch.cat(tokens).mean(0))
-        self.register_buffer("source_std", torch.cat(tokens).std(0))
+        self.source_mean = nn.Buffer(torch.cat(tokens).mean(0))
+        self.source_std = nn.Buffer(torch.cat(tokens).std(0))
         self.search, self.stream_mean = CMA(self.prompts * width, self.population).to(device), RunningMean()
 
     @classmethod

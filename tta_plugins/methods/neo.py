@@ -6,21 +6,22 @@ import torch
 from torch import Tensor, nn
 
 from tta_plugins.core.features import FeatureMethod
+from tta_plugins.core.state import keeping
 from tta_plugins.declarations import option, register
 
 
 @register("neo", "NEO", revision=2, variants={"neo_cont": "NEO-Continual"})
+@keeping("seen")
 class NEO(FeatureMethod):
     """A batch enters the mean before it is predicted. With a `rate`, the mean is a moving one: NEO-Continual."""
 
     rate = option("NEO.RATE", 0.0, low=0, high=1)
     depends_on_batch = False
-    centre: Tensor
     predicts_first = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        self.register_buffer("centre", torch.zeros(self.width, device=self.model.mean.device))
+        self.centre = nn.Buffer(torch.zeros(self.width, device=self.model.mean.device))
         self.seen = 0
 
     def predict(self, images: Tensor) -> Tensor:
@@ -35,9 +36,3 @@ class NEO(FeatureMethod):
 
     def export(self, images: Tensor) -> list[nn.Module]:
         return [self.shifted_copy(-self.centre, images)]
-
-    def get_extra_state(self) -> Any:
-        return self.seen
-
-    def set_extra_state(self, state: Any) -> None:
-        self.seen = state

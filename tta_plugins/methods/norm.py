@@ -6,15 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tta_plugins.core import norm
 from tta_plugins.core.method import ModelMethod
-from tta_plugins.core.norm import (
-    blended_statistics,
-    tracking_statistics,
-    use_batch_statistics,
-    use_statistics,
-    using,
-    warn_without_batch_norm,
-)
 from tta_plugins.declarations import BATCH_ALPHA, register
 
 
@@ -31,8 +24,8 @@ class Source(ModelMethod):
 class Norm(Source):
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        warn_without_batch_norm(model, "norm")
-        use_batch_statistics(model)
+        norm.warn_without_batch_norm(model, "norm")
+        norm.use_batch_statistics(model)
 
 
 @register("norm_alpha", "Norm-alpha")
@@ -41,8 +34,8 @@ class NormAlpha(Source):
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        warn_without_batch_norm(model, "norm_alpha")
-        use_statistics(model, partial(blended_statistics, self.batch_share))
+        norm.warn_without_batch_norm(model, "norm_alpha")
+        norm.use_statistics(model, partial(norm.blended_statistics, self.batch_share))
 
 
 @register("norm_ema", "Norm-EMA")
@@ -53,9 +46,9 @@ class NormEMA(Source):
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        warn_without_batch_norm(model, "norm_ema")
+        norm.warn_without_batch_norm(model, "norm_ema")
 
     def adapt(self, images: Tensor) -> Tensor:
-        with torch.no_grad(), using(tracking_statistics, self.model):
+        with torch.no_grad(), norm.using(norm.tracking_statistics, self.model):
             self.model(images)
         return super().adapt(images)

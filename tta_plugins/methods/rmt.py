@@ -1,6 +1,6 @@
 """RMT and SANTA, which both contrast features with the source classes' prototypes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from tta_plugins.core.features import FeatureMethod, same_draws
 from tta_plugins.core.losses import cross_entropy, symmetric_cross_entropy
 from tta_plugins.core.norm import norm_parameters, use_batch_statistics
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.core.state import keeping
 from tta_plugins.declarations import TEACHER_MOMENTUM, option, register
 from tta_plugins.errors import UserError
 
@@ -25,20 +26,15 @@ class PrototypeContrast(FeatureMethod):
     temperature = option("CONTRAST.TEMPERATURE", 0.1, above=0)
     projection = option("CONTRAST.PROJECTION_DIM", 128, low=0)
     needs_source_labels = True
-    prototypes: Tensor
 
     def __init__(self, model: nn.Module, source: Labelled = (), **options: Any) -> None:
         super().__init__(model, **options)
         size = self.projection
         use_batch_statistics(model)
-        self.register_buffer("prototypes", self._class_means(source))
+        self.prototypes = nn.Buffer(self._class_means(source))
         with same_draws():
             layers = [nn.Linear(self.width, size), nn.ReLU(), nn.Linear(size, size)] if size else []
         self.projector = nn.Sequential(*layers).to(self.prototypes.device)
-
-    @classmethod
-    def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
-        return True
 
     @torch.no_grad()
     def _class_means(self, source: Labelled) -> Tensor:
@@ -65,6 +61,7 @@ class PrototypeContrast(FeatureMethod):
 
 
 @register("rmt", "RMT", defaults={"SOURCE.NUM_SAMPLES": -1})
+@keeping("replayed")
 class RMT(PrototypeContrast):
     """A mean teacher with source replay (Döbler et al., 2023, arXiv:2211.13081). Both networks' logits are summed."""
 
@@ -114,12 +111,6 @@ class RMT(PrototypeContrast):
         self.optimizer.apply_gradients(loss)
         self._update_teacher()
         return logits + target
-
-    def get_extra_state(self) -> Any:
-        return self.replayed
-
-    def set_extra_state(self, state: Any) -> None:
-        self.replayed = state
 
 
 @register("santa", "SANTA", defaults={"SOURCE.NUM_SAMPLES": -1})

@@ -11,6 +11,7 @@ from tta_plugins.core.averaging import RunningMean, SourceWeights, move_towards
 from tta_plugins.core.losses import entropy, symmetric_cross_entropy, uniform_like
 from tta_plugins.core.method import NormTuning
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.core.state import keeping
 from tta_plugins.declarations import option, register
 
 
@@ -92,6 +93,7 @@ VIT_B_NORM_PARAMETERS = 38_400  # the noise is stated for this many
 
 
 @register("cmf", "CMF", revision=2)
+@keeping("variance")
 class CMF(ROID):
     """ROID whose weights return to a Kalman-filtered model (Lee and Chang, ICLR 2024)."""
 
@@ -113,9 +115,3 @@ class CMF(ROID):
         self.variance = kept * predicted
         move_towards(self.hidden, self.optimizer.trained, 1 - kept)
         move_towards(self.optimizer.trained, self.hidden, 1 - self.source_momentum)
-
-    def get_extra_state(self) -> Any:
-        return self.variance
-
-    def set_extra_state(self, state: Any) -> None:
-        self.variance = state

@@ -14,7 +14,7 @@ from tta_plugins.core.losses import cross_entropy, entropy
 from tta_plugins.core.method import ModelMethod
 from tta_plugins.core.norm import BatchNorm, blend, moments, norm_parameters, normalise, stored, use_statistics, using
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
-from tta_plugins.core.state import KeptImages
+from tta_plugins.core.state import KeptImages, keeping
 from tta_plugins.declarations import option, register
 
 
@@ -75,6 +75,7 @@ class _SlowStatistics:
 
 
 @register("rotta", "RoTTA")
+@keeping("seen")
 class RoTTA(ModelMethod):
     memory_size = option("ROTTA.MEMORY_SIZE", 64, low=1)
     update_every = option("ROTTA.UPDATE_FREQUENCY", 64, low=1)
@@ -116,9 +117,3 @@ class RoTTA(ModelMethod):
             if self.seen % self.update_every == 0:
                 self._learn_from_memory(images.device)
         return logits
-
-    def get_extra_state(self) -> Any:
-        return self.seen
-
-    def set_extra_state(self, state: Any) -> None:
-        self.seen = state

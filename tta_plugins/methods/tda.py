@@ -21,15 +21,11 @@ LIKELY = 0.03  # the probability from which an uncertain image counts against a 
 class _Cache(nn.Module):
     """For each predicted class, the few features of lowest entropy, each with the classes that it speaks of."""
 
-    features: Tensor
-    entropies: Tensor
-    classes: Tensor
-
     def __init__(self, classes: int, shots: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("features", torch.zeros(classes, shots, width))
-        self.register_buffer("entropies", torch.full((classes, shots), torch.finfo().max))
-        self.register_buffer("classes", torch.zeros(classes, shots, classes))
+        self.features = nn.Buffer(torch.zeros(classes, shots, width))
+        self.entropies = nn.Buffer(torch.full((classes, shots), torch.finfo().max))
+        self.classes = nn.Buffer(torch.zeros(classes, shots, classes))
 
     def offer(self, predicted: int, feature: Tensor, uncertainty: Tensor, classes: Tensor) -> None:
         place = predicted, int(self.entropies[predicted].argmax())

@@ -26,8 +26,6 @@ class TPT(CropMethod):
 
     words = option("TPT.CTX_INIT", "a_photo_of_a")
     steps = option("OPTIM.STEPS", 1, low=1)
-    start: Tensor
-    tokens: Tensor
 
     def __init__(
         self, model: nn.Module, optim: Optim = Optim("AdamW", 5e-3, weight_decay=0.01), **options: Any
@@ -40,8 +38,8 @@ class TPT(CropMethod):
         if self.place.start >= self.place.stop:
             raise UserError(f"TPT.CTX_INIT must be a few words that the tokenizer knows, not '{words}'.")
         tokens = self.text_tower.tokens([f"{words} {name}." for name in classifier.names])
-        self.register_buffer("tokens", tokens, persistent=False)
-        self.register_buffer("start", self.text_tower.token_embedding()(tokens[0, self.place]), persistent=False)
+        self.tokens = nn.Buffer(tokens, persistent=False)
+        self.start = nn.Buffer(self.text_tower.token_embedding()(tokens[0, self.place]), persistent=False)
         self.context = nn.Parameter(self.start.clone())
         self.to(self.model.mean.device)
         self.optimizer = optim([self.context])
@@ -57,6 +55,7 @@ class TPT(CropMethod):
         with without_autocast(features):
             return self.scale * features @ texts.T
 
+    @torch.enable_grad()
     def _answer(self, image: Tensor) -> Tensor:
         features, kept = self.embed_views(image)[0], None
         for _ in range(self.steps):
@@ -71,7 +70,3 @@ class TPT(CropMethod):
 
     def adapt(self, images: Tensor) -> Tensor:
         return torch.stack([self._answer(image) for image in images])
-
-    def predict(self, images: Tensor) -> Tensor:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            return self.adapt(images)

@@ -18,10 +18,6 @@ class VTE(CropMethod):
     def adapt(self, images: Tensor) -> Tensor:
         return torch.stack([self.answer(self.embed_views(image)[1]) for image in images])
 
-    def predict(self, images: Tensor) -> Tensor:
-        with torch.random.fork_rng(devices=[]):
-            return self.adapt(images)
-
 
 @register("zero", "ZERO", revision=2)
 class ZERO(VTE):

@@ -48,14 +48,12 @@ def _torchvision_weights(name: str) -> Any:
     return torchvision.models.get_model_weights(architecture)[tag]
 
 
-def torchvision_side(name: str) -> int:
-    return getattr(_torchvision_weights(name).transforms(), "crop_size", [0])[0]
-
-
-def torchvision_resize_crop(name: str) -> ResizeCrop:
+def torchvision_framing(name: str) -> tuple[int, ResizeCrop]:
     inputs = _torchvision_weights(name).transforms()
-    kept = inputs.crop_size[0] / inputs.resize_size[0]
-    return TorchvisionResizeCrop(False, kept, Resampling[inputs.interpolation.name])
+    if not hasattr(inputs, "crop_size"):  # a segmenter's
+        return 0, IMAGENET_CROP
+    side = inputs.crop_size[0]
+    return side, TorchvisionResizeCrop(False, side / inputs.resize_size[0], Resampling[inputs.interpolation.name])
 
 
 def _as_its_tag_builds_it(architecture: str, weights: Any, saved: Iterable[str]) -> dict[str, Any]:
@@ -77,7 +75,7 @@ def torchvision_member(name: str, classes: int, checkpoint: Path | None) -> Memb
     else:
         fetch_torchvision(weights)
         network = torchvision.models.get_model(architecture, weights=weights)
-    inputs, side = weights.transforms(), torchvision_side(name)
+    inputs, side = weights.transforms(), torchvision_framing(name)[0]
     accuracy = weights.meta["_metrics"].get("ImageNet-1K", {}).get("acc@1")
     return Member(network, inputs.mean, inputs.std, side=side, published=not checkpoint, published_accuracy=accuracy)
 
@@ -88,45 +86,32 @@ def timm_names() -> list[str]:
     return [*timm.list_pretrained(), *timm.list_models()]
 
 
-def timm_side(name: str) -> int:
+def timm_framing(name: str) -> tuple[int, ResizeCrop]:
     import timm
 
-    inputs = timm.get_pretrained_cfg(name)
-    return inputs.input_size[-1] if inputs else 224
+    if not (inputs := timm.get_pretrained_cfg(name)):
+        return 224, IMAGENET_CROP
+    resample = Resampling[inputs.interpolation.upper()]
+    return inputs.input_size[-1], TorchvisionResizeCrop(inputs.crop_mode == "squash", inputs.crop_pct, resample)
 
 
-def timm_resize_crop(name: str) -> ResizeCrop:
-    import timm
-
-    inputs = timm.get_pretrained_cfg(name)
-    if not inputs:
-        return IMAGENET_CROP
-    return TorchvisionResizeCrop(
-        inputs.crop_mode == "squash", inputs.crop_pct, Resampling[inputs.interpolation.upper()]
-    )
-
-
-def _timm_from_checkpoint(name: str, classes: int, checkpoint: Path) -> tuple[Any, int]:
-    """The network, and its input channels, which the checkpoint's first convolution tells."""
-    import timm
-
-    first = getattr(timm.get_pretrained_cfg(name), "first_conv", None)
-    suffix = f".{first[0] if isinstance(first, tuple | list) else first}.weight"
-    weights = read_weights(checkpoint)
-    grey = any(f".{key}".endswith(suffix) and value.shape[1:2] == (1,) for key, value in weights.items())
-    arguments: dict[str, Any] = {"in_chans": 1} if grey else {}
-    if name.partition(".")[0] == "fbnetc_100":  # timm sets this only when it loads the weights itself
-        arguments["bn_eps"] = 1e-3
-    network = timm.create_model(name, num_classes=classes or None, **arguments)
-    load_weights(network, checkpoint)
-    return network, 1 if grey else network.pretrained_cfg["input_size"][0]
+def _timm_arguments(name: str, first_conv: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's first convolution tells whether it is for grey images."""
+    suffix = f".{first_conv[0] if isinstance(first_conv, tuple | list) else first_conv}.weight"
+    grey = any(f".{key}".endswith(suffix) and value.shape[1:2] == (1,) for key, value in saved.items())
+    # timm sets that epsilon only when it loads the weights itself.
+    return ({"in_chans": 1} if grey else {}) | ({"bn_eps": 1e-3} if name.partition(".")[0] == "fbnetc_100" else {})
 
 
 def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
     import timm
 
+    network: Any
+    arguments = {}
     if checkpoint:
-        network, channels = _timm_from_checkpoint(name, classes, checkpoint)
+        first_conv = getattr(timm.get_pretrained_cfg(name), "first_conv", None)
+        arguments = _timm_arguments(name, first_conv, read_weights(checkpoint))
+        load_weights(network := timm.create_model(name, num_classes=classes or None, **arguments), checkpoint)
     else:
         advice = (
             "\nIf its file in Hugging Face's cache is damaged, remove it. Or get model.safetensors from "
@@ -134,11 +119,11 @@ def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
         )
         with explaining(f"Cannot load timm:{name}", Exception, advice=advice):  # the hub's errors share no base class
             network = timm.create_model(name, pretrained=True)
-        channels = network.pretrained_cfg["input_size"][0]
+    channels = arguments.get("in_chans", network.pretrained_cfg["input_size"][0])
     mean, std = (network.pretrained_cfg[key] for key in ("mean", "std"))
     if channels < len(mean):
         mean, std = [fmean(mean)], [fmean(std)]
-    return Member(network, mean, std, side=timm_side(name), channels=channels, published=not checkpoint)
+    return Member(network, mean, std, side=timm_framing(name)[0], channels=channels, published=not checkpoint)
 
 
 DRIVE = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"

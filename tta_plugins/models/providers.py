@@ -1,6 +1,6 @@
 """From an item of `MODEL.MEMBERS` to a member. A provider is one entry of `PROVIDERS`; nothing else tests its name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -39,9 +39,9 @@ class Provider:
     usage: Iterable[str]  # what `list` shows after the prefix
     standard_name: Callable[[str, str], str]  # from the name as typed and the data set's family; it loads nothing
     build: Callable[["MemberSpec", Needs], Member]
-    side: Callable[[str], int] = lambda name: 0  # of the training images, where the name alone tells
-    resize_crop: Callable[[str], ResizeCrop] = lambda name: CENTRE_CROP  # of a user's own photographs
-    published_resize_crop: Callable[[str], ResizeCrop] = lambda name: IMAGENET_CROP  # in its own evaluation on ImageNet
+    # The size of its training images, where the name alone tells, and the resize and crop of its own evaluation.
+    framing: Callable[[str], tuple[int, ResizeCrop]] = lambda name: (0, IMAGENET_CROP)
+    frames_all_photos: bool = False  # or else a user's own are only cropped to a square
     file_stem: Callable[[str, int], str] | None = None  # in MODEL.WEIGHTS_DIR, by name and class count
     is_users_code: bool = False
 
@@ -109,7 +109,7 @@ _ENTRIES = [
         cifar.PUBLISHED,
         lambda name, family: choose("cifar model", name, cifar.PUBLISHED),
         _cifar_member,
-        side=lambda name: 32,
+        lambda name: (32, IMAGENET_CROP),
         file_stem=cifar.file_stem,
     ),
     Provider(
@@ -123,34 +123,30 @@ _ENTRIES = [
         ["NAME:WEIGHTS"],
         lambda name, family: hubs.torchvision_name(name),
         lambda spec, needs: hubs.torchvision_member(spec.name, needs.classes, spec.checkpoint),
-        side=hubs.torchvision_side,
-        published_resize_crop=hubs.torchvision_resize_crop,
+        hubs.torchvision_framing,
     ),
     Provider(
         "timm",
         ["NAME"],
         lambda name, family: choose("timm model", name, hubs.timm_names()),
         lambda spec, needs: hubs.timm_member(spec.name, needs.classes, spec.checkpoint),
-        side=hubs.timm_side,
-        published_resize_crop=hubs.timm_resize_crop,
+        hubs.timm_framing,
     ),
     Provider(
         "hf",
         ["NAME"],
         lambda name, family: name,
         _hf_member,
-        side=lambda name: huggingface.preprocessing(name).side,
-        resize_crop=lambda name: huggingface.preprocessing(name).resize_crop,
-        published_resize_crop=lambda name: huggingface.preprocessing(name).resize_crop,
+        lambda name: huggingface.preprocessing(name)[:2],
+        frames_all_photos=True,
     ),
     Provider(
         "open_clip",
         ["ARCH:WEIGHTS"],
         lambda name, family: towers.open_clip_name(name),
         partial(_zero_shot, towers.open_clip_towers),
-        side=lambda name: towers.open_clip_preprocessing(name).side,
-        resize_crop=lambda name: towers.open_clip_preprocessing(name).resize_crop,
-        published_resize_crop=lambda name: towers.open_clip_preprocessing(name).resize_crop,
+        lambda name: towers.open_clip_preprocessing(name)[:2],
+        frames_all_photos=True,
     ),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     Provider(
@@ -158,14 +154,14 @@ _ENTRIES = [
         demo.LAYERS,
         lambda name, family: choose("demo model", name, demo.LAYERS),
         lambda spec, needs: demo.demo_member(spec.name, needs.cache / "demo", spec.checkpoint),
-        side=lambda name: Demo.side,
+        lambda name: (Demo.side, IMAGENET_CROP),
     ),
     Provider(
         "domainnet",
         ["DOMAIN"],
         lambda name, family: choose("domainnet model", name, domainnet.NAMES),
         lambda spec, needs: domainnet.domainnet_member(spec.name, needs.cache / "domainnet126", spec.checkpoint),
-        side=lambda name: 224,
+        lambda name: (224, IMAGENET_CROP),
     ),
 ]
 PROVIDERS = {provider.prefix: provider for provider in _ENTRIES}
@@ -195,6 +191,14 @@ def parse_member(item: str | dict[str, Any], family: str, tag: str = "IMAGENET1K
     checkpoint = user_path(fields["CHECKPOINT"]) if fields.get("CHECKPOINT") else None
     normalisation = (fields["MEAN"], fields["STD"]) if "MEAN" in fields else None
     return MemberSpec(provider, provider.standard_name(name, family), family, checkpoint, normalisation)
+
+
+def common_framing(specs: Sequence[MemberSpec], as_published: bool) -> tuple[int, ResizeCrop]:
+    """The largest member's size. Members that resize and crop differently get the usual way, as they share a stream."""
+    framings = [(spec.provider, *spec.provider.framing(spec.name)) for spec in specs]
+    ways = [way if as_published or provider.frames_all_photos else CENTRE_CROP for provider, _, way in framings]
+    usual = IMAGENET_CROP if as_published else CENTRE_CROP
+    return max(side for _, side, _ in framings), ways[0] if len(set(ways)) == 1 else usual
 
 
 def load_member(spec: MemberSpec, needs: Needs) -> Member:

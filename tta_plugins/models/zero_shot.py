@@ -133,14 +133,11 @@ def names_of(keys: Mapping[str, Any], classes: Sequence[str]) -> list[str]:
     spelled = {name_key(name): name for name in given}
     if spelled.keys() == set(map(name_key, classes)):
         return [spelled[name_key(name)] for name in classes]
-    named = dict(zip(classes if keys["CORRUPTION.CLASSES"] else _numbers_in_order(classes), given, strict=True))
+    is_as_sorted = not keys["CORRUPTION.CLASSES"] and list(classes) == sorted(classes)
+    named = dict(zip(in_number_order(classes) if is_as_sorted else classes, given, strict=True))
     if moved := [own for own, name in named.items() if name_key(own) in spelled.keys() - {name_key(name)}]:
         raise UserError(f"CLIP.CLASS_NAMES is in another order: it calls {moved[0]} '{named[moved[0]]}'.")
     return [named[name] for name in classes]
-
-
-def _numbers_in_order(classes: Sequence[str]) -> Sequence[str]:
-    return in_number_order(classes) if list(classes) == sorted(classes) else classes
 
 
 class TextTower(nn.Module):

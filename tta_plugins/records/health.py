@@ -22,11 +22,6 @@ def concentration(totals: Any, own_matches: Any) -> Any:
 LEAST_TO_JUDGE = 32
 
 
-def _match_by_chance(first: np.ndarray, second: np.ndarray) -> float:
-    classes = max(first.max(), second.max()) + 1
-    return float(np.bincount(first, minlength=classes) @ np.bincount(second, minlength=classes)) / len(first) ** 2
-
-
 def class_concentration(predicted: np.ndarray, classes: int) -> float:
     return float(concentration(np.bincount(predicted, minlength=classes), len(predicted)))
 
@@ -40,7 +35,8 @@ def kappa(members: np.ndarray) -> float | None:
     """Cohen's, averaged over the pairs of members in (samples, members). Members on one class have none."""
     values = []
     for first, second in itertools.combinations(members.T, 2):
-        chance = _match_by_chance(first, second)
+        counts = [np.bincount(each, minlength=members.max() + 1) for each in (first, second)]
+        chance = float(counts[0] @ counts[1]) / len(first) ** 2
         values.append((np.mean(first == second) - chance) / (1 - chance) if chance < 1 else 0.0)
     return float(np.mean(values)) if values else None
 
@@ -53,20 +49,6 @@ def has_collapsed(predicted: np.ndarray, classes: int, are_pixels: bool = False)
     if len(predicted) < LEAST_TO_JUDGE:
         return False
     return class_concentration(predicted, classes) > (0.98 if are_pixels else max(0.1, 1.5 / classes))
-
-
-def label_free_metrics(
-    predicted: np.ndarray, members: np.ndarray, confidence: np.ndarray, changed: np.ndarray, classes: int
-) -> dict[str, Any]:
-    """`changed` says, for a sample of the images, whether the unadapted members predict another class."""
-    return {
-        "samples": len(predicted),
-        "changed": 100 * float(changed.mean()) if len(changed) else None,
-        "source_samples": len(changed),
-        "confidence": 100 * float(confidence.mean()) if len(predicted) else None,
-        "spread": spread(predicted, classes) if len(predicted) else None,
-        "kappa": kappa(members) if len(predicted) else None,
-    }
 
 
 LEAST_SAMPLES = 12

@@ -13,14 +13,13 @@ from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop
 from tta_plugins.data.listing import describe_passed_over
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
 from tta_plugins.models.anatomy import copy_of, require_independent
 from tta_plugins.models.member import Member
-from tta_plugins.models.providers import MemberSpec, Needs, load_member, parse_member
+from tta_plugins.models.providers import MemberSpec, Needs, common_framing, load_member, parse_member
 from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
 from tta_plugins.names import CLEAN, UNLABELLED
 from tta_plugins.records.health import require_class_order
@@ -40,8 +39,7 @@ class Inputs:
         self.specs = [parse_member(item, config.dataset.family, cfg.MODEL.WEIGHTS) for item in config.member_items()]
         request, self.notes = plan.request_of(config), list[str]()
         if not config.dataset.segments:  # whose frames keep their size
-            largest = max(spec.provider.side(spec.name) for spec in self.specs)
-            request = plan.request_of(config, largest, self._resize_crop())
+            request = plan.request_of(config, *common_framing(self.specs, config.dataset.resizes_as_published))
         self.stream, self.names = plan.stream_of(config), config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
         self._open(request)
@@ -104,14 +102,6 @@ class Inputs:
         self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
         for stage in self.stages:
             self._check(self.samples(stage.domains))
-
-    def _resize_crop(self) -> ResizeCrop:
-        """Members that frame photographs differently all get the usual crop, as they share one stream."""
-        natural = self.config.dataset.resizes_as_published
-        resize_crops = [
-            (s.provider.published_resize_crop if natural else s.provider.resize_crop)(s.name) for s in self.specs
-        ]
-        return resize_crops[0] if len(set(resize_crops)) == 1 else IMAGENET_CROP if natural else CENTRE_CROP
 
     def _size_images_for(self, member: Member, probe: Tensor) -> int:
         """A folder's images are read for the largest member, and scaled for the others. Returns its class count."""

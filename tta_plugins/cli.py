@@ -2,11 +2,13 @@
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tta_plugins import __version__, commands
 from tta_plugins.names import RULES, TUNING_RULES
 from tta_plugins.utils.console import exit_status
+
+AddFlag = Callable[..., object]
 
 
 def _positive(text: str) -> int:
@@ -15,23 +17,23 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _overrides(parser: ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config keys to set, also as KEY=VALUE")
+def _overrides(add: AddFlag) -> None:
+    add("overrides", nargs="*", metavar="KEY VALUE", help="config keys to set, also as KEY=VALUE")
 
 
-def _config(parser: ArgumentParser) -> None:
-    parser.add_argument("--cfg", required=True, metavar="FILE", help="a config, such as cfgs/demo/clesp.yaml")
-    _overrides(parser)
+def _config(add: AddFlag) -> None:
+    add("--cfg", required=True, metavar="FILE", help="a config, such as cfgs/demo/clesp.yaml")
+    _overrides(add)
 
 
-def _dry_run_and_force(parser: ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="print what would run, and load nothing")
-    parser.add_argument("--force", action="store_true", help="run again what has run before, and keep the old folder")
+def _dry_run_and_force(add: AddFlag) -> None:
+    add("--dry-run", action="store_true", help="print what would run, and load nothing")
+    add("--force", action="store_true", help="run again what has run before, and keep the old folder")
 
 
 def _many_runs(parser: ArgumentParser) -> None:
-    _dry_run_and_force(parser)
-    _overrides(parser)
+    _dry_run_and_force(parser.add_argument)
+    _overrides(parser.add_argument)
     parser.add_argument("--jobs", type=_positive, help="runs at a time (default: one per GPU, or one)")
     add = parser.add_argument_group("SLURM").add_argument
     add("--slurm", action="store_true", help="run as a SLURM job array")
@@ -44,14 +46,21 @@ def _many_runs(parser: ArgumentParser) -> None:
     add("--sbatch", action="append", metavar="OPTION[=VALUE]", help="any other long option, such as qos=high")
 
 
-def _run(parser: ArgumentParser) -> None:
-    parser.add_argument("--version", action="version", version=__version__)
-    _config(parser)
-    _dry_run_and_force(parser)
+def _parsers() -> dict[str, ArgumentParser]:
+    """By command. A run has no name. The docstring of what does a command's work is its help."""
+    parsers = {}
 
+    def command(name: str, work: Callable[..., None]) -> AddFlag:
+        parsers[name] = ArgumentParser(f"tta-benchmark {name}".strip(), description=work.__doc__)
+        parsers[name].set_defaults(work=work)
+        return parsers[name].add_argument
 
-def _predict(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add = command("", commands.run)
+    add("--version", action="version", version=__version__)
+    _config(add)
+    _dry_run_and_force(add)
+
+    add = command("predict", commands.predict)
     add("images", help="a folder of images, at any depth")
     add("--model", required=True, metavar="MEMBER", help="such as timm:resnet50.a1_in1k, or python:MODULE:FACTORY")
     add("--out", required=True, metavar="FILE.csv", help="gets one line per image")
@@ -60,32 +69,23 @@ def _predict(parser: ArgumentParser) -> None:
     add("--mean", metavar="R,G,B", help="with --std, the normalisation that it was trained with, if not the model's")
     add("--std", metavar="R,G,B")
     add("--export", metavar="FILE.pt", help="also save an ordinary module that keeps the adaptation")
-    _overrides(parser)
+    _overrides(add)
 
+    add = command("sweep", commands.sweep)
+    add("file", help="a file with CFGS and GRID, such as cfgs/sweeps/demo.yaml")
 
-def _sweep(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help="a file with CFGS and GRID, such as cfgs/sweeps/demo.yaml")
-    _many_runs(parser)
+    add = command("reproduce", commands.reproduce)
+    add("name", help="a published setting, such as cifar10c or imagenetc")
+    add("--methods", default="", metavar="A,B", help="only these, after source and norm")
 
-
-def _reproduce(parser: ArgumentParser) -> None:
-    parser.add_argument("name", help="a published setting, such as cifar10c or imagenetc")
-    parser.add_argument("--methods", default="", metavar="A,B", help="only these, after source and norm")
-    _many_runs(parser)
-
-
-def _tune(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add = command("tune", commands.tune)
     add("file", help="a file with CFGS and GRID, such as cfgs/sweeps/tune_demo.yaml")
     add("--out", required=True, metavar="DIR", help="where to write one config per method, and the trials")
     add("--by", choices=TUNING_RULES, default="error", type=str.lower, help="only error (the default) needs labels")
     add("--on", metavar="A,B", help="tune on these domains (default: the held-out corruptions, or other images)")
     add("--trials", type=_positive, metavar="N", help="give each method N points of its grid, drawn at random")
-    _many_runs(parser)
 
-
-def _report(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add = command("report", commands.report)
     add("dir", help="a folder of runs and submissions")
     add("--out", help="where to write")
     add("--baseline", metavar="NAME", help="the row to test against, and mark differences from (default: source)")
@@ -96,9 +96,7 @@ def _report(parser: ArgumentParser) -> None:
     add("--published", action="store_true", help="add the literature's rows to each table whose setting is theirs")
     add("--no-plots", action="store_true")
 
-
-def _submit(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add = command("submit", commands.submit)
     add("dir", help="a folder of runs")
     add("--out", required=True, help="where to write")
     add("--track", help="such as cifar10c-continual (default: the runs' data set and setting)")
@@ -108,35 +106,30 @@ def _submit(parser: ArgumentParser) -> None:
     add("--venue", default="")
     add("--robustbench", metavar="DIR", help="also write RobustBench's model JSON and CSV there")
 
+    add = command("verify", commands.verify)
+    add("path", help="a submission")
+    add("--data-dir", metavar="DIR", help="also check the labels against the data set there")
 
-def _verify(parser: ArgumentParser) -> None:
-    parser.add_argument("path", help="a submission")
-    parser.add_argument("--data-dir", metavar="DIR", help="also check the labels against the data set there")
+    add = command("fetch", commands.fetch)
+    _config(add)
+    add("--check", action="store_true", help="also print each member's clean accuracy")
 
+    command("list", commands.list_all)
 
-def _fetch(parser: ArgumentParser) -> None:
-    _config(parser)
-    parser.add_argument("--check", action="store_true", help="also print each member's clean accuracy")
+    add = command("host", commands.host)
+    add("framework", choices=["marsden"], type=str.lower)
+    add("dir", help="the `classification` folder of a checkout of mariodoebler/test-time-adaptation")
+    _config(add)
 
-
-def _host(parser: ArgumentParser) -> None:
-    parser.add_argument("framework", choices=["marsden"], type=str.lower)
-    parser.add_argument("dir", help="the `classification` folder of a checkout of mariodoebler/test-time-adaptation")
-    _config(parser)
-
-
-def _speed(parser: ArgumentParser) -> None:
-    _config(parser)
-    add = parser.add_argument
+    add = command("speed", commands.speed)
+    _config(add)
     add("--methods", metavar="A,B", help="configs beside FILE to measure, by name (default: FILE itself)")
     add("--batch-sizes", metavar="N,M", help="default: the config's")
     add("--precisions", default="float32", metavar="float32,bfloat16")
     add("--steps", type=_positive, default=5, help="timed batches per measurement (default: 5)")
     add("--marsden", metavar="DIR", help="also time that checkout's own method classes")
 
-
-def _corrupt(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add = command("corrupt", commands.corrupt)
     add("images", help="a folder of class folders, or of images without labels")
     add("--out", required=True, metavar="DIR", help="gets one folder per corruption")
     add("--severities", nargs="+", default=["5"], metavar="N", help="from 1 to 5, such as 1,3,5 (default: 5)")
@@ -148,35 +141,16 @@ def _corrupt(parser: ArgumentParser) -> None:
     add("--seed", type=int, default=1)
     add("--jobs", type=_positive, help="processes (default: one per core)")
 
-
-# By name: what declares a command's flags, and what does its work. The docstring of that is its help.
-_COMMANDS = {
-    "predict": (_predict, commands.predict),
-    "sweep": (_sweep, commands.sweep),
-    "reproduce": (_reproduce, commands.reproduce),
-    "tune": (_tune, commands.tune),
-    "report": (_report, commands.report),
-    "submit": (_submit, commands.submit),
-    "verify": (_verify, commands.verify),
-    "fetch": (_fetch, commands.fetch),
-    "list": (lambda parser: None, commands.list_all),
-    "host": (_host, commands.host),
-    "speed": (_speed, commands.speed),
-    "corrupt": (_corrupt, commands.corrupt),
-}
+    for name in ("sweep", "reproduce", "tune"):
+        _many_runs(parsers[name])
+    others = [f"  {name:<11}{parser.description}" for name, parser in parsers.items() if name]
+    parsers[""].epilog = "\n".join(["other commands, each with its own --help:", *others])
+    parsers[""].formatter_class = RawDescriptionHelpFormatter
+    return parsers
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    name = words.pop(0).lower() if words and words[0].lower() in _COMMANDS else ""
-    add_flags, command = _COMMANDS.get(name, (_run, commands.run))
-    others = [f"  {other:<11}{work.__doc__}" for other, (_, work) in _COMMANDS.items()]
-    parser = ArgumentParser(
-        prog=f"tta-benchmark {name}".strip(),
-        description=command.__doc__,
-        epilog=None if name else "\n".join(["other commands, each with its own --help:", *others]),
-        formatter_class=RawDescriptionHelpFormatter,
-    )
-    add_flags(parser)
-    arguments = parser.parse_intermixed_args(words)
-    return exit_status(lambda: command(arguments))
+    words, parsers = list(sys.argv[1:] if argv is None else argv), _parsers()
+    name = words.pop(0).lower() if words and words[0].lower() in parsers else ""
+    arguments = parsers[name].parse_intermixed_args(words)
+    return exit_status(lambda: arguments.work(arguments))

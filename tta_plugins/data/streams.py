@@ -123,6 +123,11 @@ def stream_fingerprint(
     return fingerprint(data, [asdict(stage) for stage in stages], split, *arrays)
 
 
+def time_limit(keys: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As a record states it."""
+    return {"speed": speed, "cost": keys["TEST.STREAM_COST"]} if (speed := keys.get("TEST.STREAM_SPEED")) else None
+
+
 def open_set_design(keys: Mapping[str, Any]) -> dict[str, Any] | None:
     """As a record states it. None for a stream of known classes alone."""
     if not (keys.get("OPEN_SET.CLASSES") or keys.get("OPEN_SET.DATA_DIR")):

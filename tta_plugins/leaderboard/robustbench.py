@@ -1,7 +1,5 @@
 """A run in the format of RobustBench's leaderboard: its model JSON and its per-corruption CSV."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Sequence
@@ -13,19 +11,10 @@ from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError
 from tta_plugins.names import CLEAN, CORRUPTIONS
 from tta_plugins.records.record import Record, caveat
-from tta_plugins.utils.files import write_json, write_text
+from tta_plugins.utils.files import write_csv, write_json
 
 Accuracies = dict[tuple[str, int], float]  # fractions, by corruption and severity
 CELLS = [(name, severity) for name in CORRUPTIONS for severity in range(1, 6)]
-
-
-def _forward_passes(record: Record) -> int | None:
-    each = record.get("passes", {}).get("forward")
-    return None if each is None else math.ceil(each * len(record["members"]))
-
-
-def corruption_accuracy(accuracies: Accuracies) -> float:
-    return 100 * fmean(accuracies[cell] for cell in CELLS)
 
 
 def mean_corruption_error(accuracies: Accuracies, alexnet_errors: Sequence[float]) -> float:
@@ -54,13 +43,14 @@ def _accuracies(record: Record) -> Accuracies:
 
 def model_info(record: Record, credits: dict[str, str]) -> dict[str, Any]:
     accuracies, dataset = _accuracies(record), facts_of(record["dataset"])
-    overall = f"{corruption_accuracy(accuracies):.2f}"
+    overall = f"{100 * fmean(accuracies[cell] for cell in CELLS):.2f}"
+    passes = record.get("passes", {}).get("forward")
     info = {
         "link": credits["link"],
         "name": credits["paper"],
         "authors": credits["authors"],
         "additional_data": False,
-        "number_forward_passes": _forward_passes(record),
+        "number_forward_passes": None if passes is None else math.ceil(passes * len(record["members"])),
         "dataset": dataset.family,
         "venue": credits["venue"] or "N/A",
         "architecture": " + ".join(member["name"] for member in record["members"]),
@@ -84,9 +74,7 @@ def export(record: Record, credits: dict[str, str], root: Path) -> Path:
     for path in paths:
         if path.exists():
             raise UserError(f"{path} exists already. Choose another folder for --robustbench.")
-    text = io.StringIO()
     headers = [["", *line] for line in zip(*CELLS, strict=True)]
-    csv.writer(text, lineterminator="\n").writerows([*headers, [name, *(round(accuracies[cell], 6) for cell in CELLS)]])
     write_json(paths[0], info)
-    write_text(paths[1], text.getvalue())
+    write_csv(paths[1], [*headers, [name, *(round(accuracies[cell], 6) for cell in CELLS)]], lineterminator="\n")
     return folder

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from tta_plugins.config.files import require_within_limits
+from tta_plugins.data.streams import time_limit
 from tta_plugins.declarations import built_in, titles
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.migrate.records import REMOVED_KEYS
@@ -87,9 +88,7 @@ def check_config(record: Record, keys: Keys) -> None:
             raise UserError(f"the config lacks {key}")
         require_equal(key, stated.get(key), keys.get(key))
     require_equal("the precision", record["precision"], "bfloat16" if keys["MIXED_PRECISION"] else "float32")
-    speed = keys.get("TEST.STREAM_SPEED")
-    limit = {"speed": speed, "cost": keys["TEST.STREAM_COST"]} if speed else None
-    require_equal("the time limit", record.get("time_limit"), limit)
+    require_equal("the time limit", record.get("time_limit"), time_limit(keys))
     require_equal("the name", record["name"], run_name(keys))
     require_equal("the tuning", record.get("tuning"), tuning.of_keys(keys))
     _check_members(record, keys)

@@ -64,7 +64,7 @@ def table_by_entry(entries: Sequence[Mapping[str, Any]], escape: Callable[[str],
 # A config may still name these. Each has the value that it had by default, which is part of a run's name.
 REMOVED_KEYS: dict[str, Any] = {"SPEED.CUDA_GRAPH": False, "CLESP_PLUS.SWAP_VIEWS": True}
 # The defaults under which a run that is still unfinished may have begun.
-EARLIER_DEFAULTS: dict[str, Any] = {"CLESP.LOSS_SCALE": 5e-11, "CLESP.GUARD": 0.95, "CLESP_PLUS.FLIP": True}
+DEFAULTS: dict[str, Any] = {"CLESP.LOSS_SCALE": 5e-11, "CLESP.GUARD": 0.95, "CLESP_PLUS.FLIP": True}
 
 # The keys of the first release. They are always part of a run's name; no key is ever added here.
 _BY_SECTION = {
@@ -100,7 +100,7 @@ def with_removed_keys(named: dict[str, Any]) -> dict[str, Any]:
     return named | {key: value for key, value in REMOVED_KEYS.items() if of_clesp_plus or "CLESP_PLUS" not in key}
 
 
-def earlier_naming_keys(named: dict[str, Any], values: dict[str, Any], own: Iterable[str]) -> list[dict[str, Any]]:
+def naming_keys(named: dict[str, Any], values: dict[str, Any], own: Iterable[str]) -> list[dict[str, Any]]:
     """Beside those `named` today: all of a plugin's `own` keys, and any transformers' rate but 0."""
     others = {key: value for key, value in named.items() if key != "OPTIM.VIT_LR"}
     rate = {"OPTIM.VIT_LR": values["OPTIM.VIT_LR"]} if values["OPTIM.VIT_LR"] else {}

@@ -209,9 +209,8 @@ class Towers(NamedTuple):
     published: bool
 
 
-def frame_of(size: tuple[int, int], resize_crop: ResizeCrop) -> Frame:
-    """`size` is the width and the height."""
-    return Frame(size[1], size[0], resize_crop.squash, resize_crop.kept, resize_crop.resample == Resampling.BICUBIC)
+def frame_of(shape: Sequence[int], resize_crop: ResizeCrop) -> Frame:
+    return Frame(shape[0], shape[1], resize_crop.squash, resize_crop.kept, resize_crop.resample == Resampling.BICUBIC)
 
 
 @torch.no_grad()

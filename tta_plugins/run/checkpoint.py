@@ -129,24 +129,22 @@ class Checkpoint:
         self.path.unlink(missing_ok=True)
         shutil.rmtree(self.path.with_suffix(""), ignore_errors=True)
 
-    def _read_stages(self, saved: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
-        """Also the fingerprints of the inputs that it has used."""
-        stages = [_read(self._stage_path(number)) for number in range(saved["stages"])]
-        self.stages_saved = len(stages)
-        shared, *under_way = saved["inputs"]
-        return stages, [shared, *(stage["inputs"] for stage in stages), *under_way]
-
     @classmethod
-    def resume(cls, path: Path, inputs: dict[int, list[str]]) -> "Checkpoint":
-        """`inputs` holds the present fingerprints, as each format takes them."""
-        checkpoint = cls(path, inputs[FORMAT])
+    def resume(cls, path: Path, inputs: list[str], as_in_format_1: list[str]) -> "Checkpoint":
+        """Given the present fingerprints."""
+        checkpoint = cls(path, inputs)
         if not path.exists():
             return checkpoint
         saved = _read(path)
         if saved["format"] > FORMAT:
             raise UserError(f"{path} was written by a newer release of tta_plugins.")
-        checkpoint.stages, used = format_1_stages(saved) if saved["format"] == 1 else checkpoint._read_stages(saved)
-        if used != inputs[saved["format"]][: len(used)]:  # an image that is still to come may have been mended
+        if saved["format"] == 1:
+            (checkpoint.stages, used), inputs = format_1_stages(saved), as_in_format_1
+        else:
+            checkpoint.stages = [_read(checkpoint._stage_path(number)) for number in range(saved["stages"])]
+            checkpoint.stages_saved, (shared, *under_way) = saved["stages"], saved["inputs"]
+            used = [shared, *(stage["inputs"] for stage in checkpoint.stages), *under_way]
+        if used != inputs[: len(used)]:  # an image that is still to come may have been mended
             other = "other weights or images, or other code"
             raise StaleError(f"{path.parent} holds an unfinished run on {other}. {TO_RERUN}")
         totals = upgraded_totals(saved["progress"])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tta_plugins.config.loading import Config
+from tta_plugins.core.features import CropMethod
 from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
@@ -62,6 +63,11 @@ class Inputs:
             self.notes.append(describe_passed_over(passed_over))
         self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
         self.source = self._source() if config.needs_source else None
+        # A method that makes crops of its own gets each photograph alone and uncropped. The members then frame it.
+        views = config.method_arguments().get("views", 2)
+        self.takes_whole_images = issubclass(config.method, CropMethod) and views > 1
+        for member in self.members if self.takes_whole_images else ():
+            member.frame = member.frame or frame_of(self.image_shape, request.resize_crop)
 
     def _wider_class_names(self) -> list[str]:
         """A folder may hold only some of the classes that the members know."""
@@ -189,16 +195,12 @@ class Inputs:
         stream = [self.samples(stage.domains) for stage in self.stages]
         return choose_source(self.dataset, stream, self.cfg.SOURCE.NUM_SAMPLES, self.config.method.needs_source_labels)
 
-    def whole_images(self, samples: Samples) -> Batches:
-        """One at a time, for a method that takes crops of the whole photograph. The members then frame it."""
+    def stream_batches(self, samples: Samples, size: int) -> Batches:
+        if not self.takes_whole_images:
+            return self.batches(samples, size)
         most = self.cfg.CORRUPTION.IMAGE_SIZE or _LARGEST_WHOLE
         uncropped = replace(samples, sources=[source.uncropped(most) for source in samples.sources])
         return Batches(uncropped, 1, self.device, self.cfg.TEST.NUM_WORKERS, any_shape=True)
-
-    def let_members_frame(self) -> None:
-        height, width = self.image_shape
-        for member in self.members:
-            member.frame = member.frame or frame_of((width, height), self.dataset.request.resize_crop)
 
     def batches(self, samples: Samples, size: int) -> Batches:
         return Batches(samples, size, self.device, self.cfg.TEST.NUM_WORKERS, size == 1 and self.dataset.segments)

@@ -16,11 +16,10 @@ from tqdm import tqdm
 from tta_plugins.config.loading import build
 from tta_plugins.core import checks
 from tta_plugins.core.adapter import Adapter
-from tta_plugins.core.features import CropMethod
-from tta_plugins.core.monitor import SOURCE_EVERY, Monitor
+from tta_plugins.core.monitor import Monitor
 from tta_plugins.core.norm import count_adapting
 from tta_plugins.core.state import optimizers_of
-from tta_plugins.data.batches import Batches, LabelledBatches, Samples
+from tta_plugins.data.batches import LabelledBatches, Samples
 from tta_plugins.data.streams import Stage
 from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member, as_outputs
@@ -33,7 +32,6 @@ from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.masks import write_example, write_mask
 from tta_plugins.run.scoring import PixelScorer, Scorer
 from tta_plugins.run.values import ValueLog
-from tta_plugins.utils import console
 from tta_plugins.utils.imports import import_extra
 
 SECONDS_BETWEEN_SAVES = 60.0  # within a domain, or that many times as long as a slow save takes
@@ -44,18 +42,12 @@ def batches_missed(cost: float, speed: float) -> int:
     return max(0, math.ceil(cost * speed - 1e-9) - 1)
 
 
-class PassCounter:
+def count_passes(members: Sequence[Member]) -> Counter[str]:
     """Counts the images that go through the members and through any copies of them, and those with a gradient."""
-
-    def __init__(self, members: Sequence[Member]) -> None:
-        self.forward = self.backward = 0
-
-        def count(member: object, inputs: object, logits: Tensor) -> None:  # a function, so that a copy shares it
-            self.forward += len(logits)
-            self.backward += len(logits) * logits.requires_grad
-
-        for member in members:
-            member.register_forward_hook(count)
+    passes = Counter[str]()
+    for member in members:  # a copy shares a function, where it would copy an object
+        member.register_forward_hook(lambda _, x, y: passes.update(forward=len(y), backward=len(y) * y.requires_grad))
+    return passes
 
 
 class OnlineLoop:
@@ -64,23 +56,19 @@ class OnlineLoop:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.cfg = inputs, inputs.cfg
         cfg = self.cfg
+        self.combine, self.member_names = cfg.MODEL.COMBINE, [member.name for member in inputs.members]
         if cfg.LOGGER == "tensorboard":
             import_extra("tensorboard", "tensorboard", "LOGGER tensorboard")
         together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
-        # A method that makes crops of its own gets each photograph alone and uncropped.
-        method, arguments = inputs.config.method, inputs.config.method_arguments()
-        self.takes_whole_images = issubclass(method, CropMethod) and arguments.get("views", 2) > 1
-        if self.takes_whole_images:
-            inputs.let_members_frame()
         device.seed_all(cfg.RNG_SEED)
-        self.counter = PassCounter(inputs.members)  # before a method makes its copies
+        self.passes = count_passes(inputs.members)  # before a method makes its copies
         given = {"source": self._source_batches(together), "num_classes": inputs.classes}
         self.adapter = Adapter(*build(inputs.config, inputs.members, given))
         self.steps: Counter[int] = Counter()  # by optimizer, since the stage began
         for number, optimizer in enumerate(self._optimizers()):
             optimizer.register_step_post_hook(lambda *_, number=number: self.steps.update([number]))
-        self.bar: tqdm | None = None
+        self.bar = tqdm(disable=True)  # until a run shows its own
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         held = [each for module in self.adapter.modules() for each in optimizers_of(module).values()]
@@ -90,22 +78,11 @@ class OnlineLoop:
         with self.adapter.precision(images) if self.cfg.SETTING != "offline" else nullcontext():
             return self.adapter.unadapted(images)
 
-    def batches(self, samples: Samples, size: int) -> Batches:
-        return self.inputs.whole_images(samples) if self.takes_whole_images else self.inputs.batches(samples, size)
-
     def _source_batches(self, size: int) -> Iterable[Any]:
         if not self.inputs.source:
             return ()
         batches = self.inputs.batches(self.inputs.source, size)
         return LabelledBatches(batches) if self.inputs.config.method.needs_source_labels else batches
-
-    @property
-    def combine(self) -> str:
-        return self.cfg.MODEL.COMBINE
-
-    @property
-    def member_names(self) -> list[str]:
-        return [member.name for member in self.inputs.members]
 
     def describe_members(self) -> list[str]:
         counts = [(member.name, *count_adapting(member)) for member in self.inputs.members]
@@ -113,13 +90,6 @@ class OnlineLoop:
         if (rate := self.cfg.OPTIM.VIT_LR) and (named := [m.name for m in self.inputs.members if is_transformer(m)]):
             lines.append(f"Transformers learn at OPTIM.VIT_LR {rate:g}, not at OPTIM.LR: {', '.join(named)}.")
         return lines
-
-    def show_progress(self, total: int, done: int) -> tqdm:
-        self.bar = console.progress(total, initial=done, unit="image", smoothing=0)
-        return self.bar
-
-    def new_monitor(self, samples: Samples, source_every: int = SOURCE_EVERY) -> Monitor:
-        return Monitor(len(samples), self.adapter.method, source_every)
 
     def _watch(self, monitor: Monitor | None, images: Tensor, logits: Tensor) -> None:
         if monitor:
@@ -156,11 +126,15 @@ class OnlineLoop:
 
     def _answer(self, images: Tensor, checkpoint: Checkpoint) -> Tensor:
         checks.require_fit(self.adapter.method, images)  # so that its trial of a new shape is not counted
-        self.counter.forward = self.counter.backward = 0
+        self.passes.clear()
         start = time.perf_counter()
         # Both check their logits, so the device has finished when they return.
         logits = self.adapter.logits(images, plain=True) if checkpoint.busy_for else self.adapter.step(images)
-        seconds, forwarded, backpropagated = time.perf_counter() - start, self.counter.forward, self.counter.backward
+        seconds, forwarded, backpropagated = (
+            time.perf_counter() - start,
+            self.passes["forward"],
+            self.passes["backward"],
+        )
         checkpoint.seconds += seconds
         checkpoint.forwarded += forwarded
         checkpoint.backpropagated += backpropagated
@@ -202,8 +176,7 @@ class OnlineLoop:
         monitor.load_state_dict(saved["monitor"])
         monitor.waiting.items, self.steps = saved["waiting.kept_images"], Counter(saved["steps"])
         device.set_random_state(saved["random"])
-        if self.bar is not None:
-            self.bar.update(scorer.done)
+        self.bar.update(scorer.done)
         return saved["skipped"]
 
     def adapt(self, stage: Stage, samples: Samples, checkpoint: Checkpoint, monitor: Monitor | None = None) -> Columns:
@@ -211,7 +184,7 @@ class OnlineLoop:
         scorer, saved = self._scorer(samples), checkpoint.within_stage
         skipped = self._resume_within_stage(saved, scorer, monitor) if monitor and saved else []
         rest, save_at = samples.take(slice(scorer.done, None)), time.monotonic() + SECONDS_BETWEEN_SAVES
-        for images in self.batches(rest, self.cfg.TEST.BATCH_SIZE):
+        for images in self.inputs.stream_batches(rest, self.cfg.TEST.BATCH_SIZE):
             skipped += [checkpoint.busy_for > 0] * len(images)
             logits = self._answer(images, checkpoint)
             if self.inputs.dataset.segments:
@@ -219,10 +192,9 @@ class OnlineLoop:
             scorer.add(logits, images)
             self._watch(monitor, images, logits)
             self.values.add(self.adapter.method, checkpoint.streamed, len(images), running := scorer.running())
-            if self.bar is not None:
-                figures = "".join(f" {name} {value:.1f}%" for name, value in running.items())
-                self.bar.set_description_str(stage.title + figures, refresh=False)
-                self.bar.update(len(images))
+            figures = "".join(f" {name} {value:.1f}%" for name, value in running.items())
+            self.bar.set_description_str(stage.title + figures, refresh=False)
+            self.bar.update(len(images))
             if monitor and (now := time.monotonic()) > save_at and len(skipped) < len(samples):
                 self._save_within_stage(checkpoint, scorer, skipped, monitor)
                 save_at = now + SECONDS_BETWEEN_SAVES * max(1, time.monotonic() - now)
@@ -232,7 +204,7 @@ class OnlineLoop:
     def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
         """Score without learning: the members as they are now, or as they were at the start."""
         scorer = self._scorer(samples)
-        for images in self.batches(samples, self.evaluation_batch):
+        for images in self.inputs.stream_batches(samples, self.evaluation_batch):
             logits = self.unadapted(images) if source else self.adapter.logits(images)
             scorer.add(logits, images)
             self._watch(monitor, images, logits)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tta_plugins.core.monitor import Monitor
 from tta_plugins.core.state import snapshot
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage, split_by_class
@@ -92,7 +93,7 @@ def run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, samples: S
         },
         "epochs": checkpoint.epochs,
     }
-    monitor = loop.new_monitor(splits["evaluation"], source_every=1)
+    monitor = Monitor(len(splits["evaluation"]), loop.adapter.method, source_every=1)
     columns = loop.evaluate(splits["evaluation"], monitor=monitor).columns()
     columns |= {stored: unadapted[name] for stored, name in OF_SOURCE.items()}
     checkpoint.add_stage(stage, splits["evaluation"], columns, loop.combine, extras)

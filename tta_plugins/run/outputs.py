@@ -1,9 +1,8 @@
 """What a run leaves for people: its record, a CSV of predictions, adapted members, and the members' clean accuracy."""
 
-import csv
-import io
 import itertools
 import platform
+from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from tta_plugins.core.sample import MOST_IMAGES, are_typical, sample_size
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.images import FileImages
-from tta_plugins.data.streams import choose_images
+from tta_plugins.data.streams import choose_images, time_limit
 from tta_plugins.declarations import built_in
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import save
@@ -30,7 +29,7 @@ from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
-from tta_plugins.utils.files import replacing, spreadsheet_text, write_json, write_text
+from tta_plugins.utils.files import replacing, write_csv, write_json, write_text
 
 
 def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
@@ -54,10 +53,8 @@ def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     write_text(folder / "members.yaml", yaml.safe_dump(base, allow_unicode=True, sort_keys=False))
 
 
-def _write_csv(path: Path, dataset: Dataset, checkpoint: Checkpoint, combine: str) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["domain", "image", "prediction", "class", "label", "confidence"])
+def _prediction_rows(dataset: Dataset, checkpoint: Checkpoint, combine: str) -> Iterator[list[Any]]:
+    yield ["domain", "image", "prediction", "class", "label", "confidence"]
     columns = checkpoint.columns()
     rows = zip(*(columns[name] for name in ("domain", "index", combine, "label", "confidence")), strict=True)
     for number, index, predicted, label, confidence in rows:
@@ -65,9 +62,7 @@ def _write_csv(path: Path, dataset: Dataset, checkpoint: Checkpoint, combine: st
         images = dataset.domain(domain, 0)
         assert isinstance(images, FileImages)
         names = [dataset.class_names[c] if 0 <= c < dataset.classes else "" for c in (predicted, label)]
-        sure = "" if np.isnan(confidence) else f"{confidence:.4f}"
-        writer.writerow(map(spreadsheet_text, [domain, images.names[index], str(predicted), *names, sure]))
-    write_text(path, text.getvalue())
+        yield [domain, images.names[index], predicted, *names, "" if np.isnan(confidence) else f"{confidence:.4f}"]
 
 
 def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoint) -> None:
@@ -75,7 +70,7 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
     with replacing(folder / record.PREDICTIONS) as scratch:
         scratch.write_bytes(predictions.to_bytes(checkpoint.columns()))
     if not inputs.dataset.corruptions and not inputs.dataset.segments:  # the user's own images
-        _write_csv(folder / "predictions.csv", inputs.dataset, checkpoint, loop.combine)
+        write_csv(folder / "predictions.csv", _prediction_rows(inputs.dataset, checkpoint, loop.combine))
     trained = [parameter for parameter in loop.adapter.parameters() if parameter.requires_grad]
     member_images = max(checkpoint.streamed, 1) * len(inputs.members)
     names = ("torch", "torchvision", "robustbench", "numpy", "timm", "transformers", "pillow")
@@ -116,23 +111,15 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         mean_miou = predictions.mean_error([domain["miou"] for domain in checkpoint.domains])
         content |= {"metric": "miou", "mean_miou": mean_miou, "class_names": inputs.class_names}
     parents = [kind.declared.name for kind in inputs.config.method.__mro__ if "declared" in vars(kind)]  # type: ignore[attr-defined]
-    if cfg.MODEL.ADAPTATION not in built_in() and (known := [name for name in parents if name in built_in()]):
-        content["parent"] = known[0]
-    if cfg.DESC_LATEX:
-        content["latex"] = cfg.DESC_LATEX
-    if inputs.widened_classes:
-        content["classes"] = inputs.widened_classes
-    if cfg.TEST.STREAM_SPEED:
-        content["time_limit"] = {"speed": cfg.TEST.STREAM_SPEED, "cost": cfg.TEST.STREAM_COST}
-    if tuned := tuning.of_keys(inputs.config.values):
-        content["tuning"] = tuned
+    optional = {
+        "parent": cfg.MODEL.ADAPTATION not in built_in() and next(filter(built_in().__contains__, parents), None),
+        "latex": cfg.DESC_LATEX,
+        "classes": inputs.widened_classes,
+        "time_limit": time_limit(inputs.config.values),
+        "tuning": tuning.of_keys(inputs.config.values),
+    }
+    content |= {name: value for name, value in optional.items() if value}
     write_json(folder / record.RESULTS, content)  # last, as it marks the run finished
-
-
-def _accuracy(member: Member, inputs: Inputs, samples: Samples) -> float:
-    member.requires_grad_(False)
-    batches = inputs.batches(samples, max(inputs.cfg.TEST.BATCH_SIZE, 64))
-    return 100 * float(np.mean(np.concatenate([member(x).argmax(1).cpu() for x in batches]) == samples.labels))
 
 
 def clean_accuracies(inputs: Inputs) -> Grid:
@@ -142,9 +129,12 @@ def clean_accuracies(inputs: Inputs) -> Grid:
     if (images.labels == UNLABELLED).any():
         raise UserError("--check needs clean images in class folders.")
     samples = Samples.of(images, choose_images(images.labels, inputs.stream, inputs.classes))
+    batches = inputs.batches(samples, max(inputs.cfg.TEST.BATCH_SIZE, 64))
     grid = Grid(f"Clean accuracy in %, on {len(samples):,} images", ["member", "measured", "published", "weights"], [])
     for spec, member in zip(inputs.specs, inputs.members, strict=True):
-        accuracy, published = _accuracy(member, inputs, samples), member.published_accuracy
+        member.requires_grad_(False)
+        predicted = np.concatenate([member(images).argmax(1).cpu() for images in batches])
+        accuracy, published = 100 * float(np.mean(predicted == samples.labels)), member.published_accuracy
         weights = "published" if member.published else "other"
         grid.rows.append([member.name, f"{accuracy:.2f}", f"{published:.2f}" if published else "-", weights])
         if published and accuracy < published - 5 - 100 / len(samples) ** 0.5:

@@ -14,13 +14,7 @@ from tta_plugins.data.dataset import Dataset, Request
 from tta_plugins.data.images import CENTRE_CROP, ResizeCrop
 from tta_plugins.data.open_set import OpenSet
 from tta_plugins.declarations import argument_defaults
-from tta_plugins.migrate.records import (
-    EARLIER_DEFAULTS,
-    FIRST_KEYS,
-    earlier_naming_keys,
-    holds_run_at,
-    with_removed_keys,
-)
+from tta_plugins.migrate import records as earlier
 from tta_plugins.names import OPTIM_FIELDS, SCHEDULE_KEYS, domain_title, run_name
 from tta_plugins.records.record import CHECKPOINT
 from tta_plugins.utils.files import fingerprint, user_path
@@ -47,13 +41,13 @@ def run_folder(config: Config) -> Path:
     named = {
         key: value
         for key, value in values.items()
-        if key not in _WITHOUT_EFFECT and (key in FIRST_KEYS or value != defaults[key])
+        if key not in _WITHOUT_EFFECT and (key in earlier.FIRST_KEYS or value != defaults[key])
     }
-    named = with_removed_keys(named)
-    for keys in earlier_naming_keys(named | config.removed, values, method_keys(config.method)):
-        if holds_run_at(folder := _folder(config, keys), values["OPTIM.VIT_LR"]):
+    named = earlier.with_removed_keys(named)
+    for keys in earlier.naming_keys(named | config.removed, values, method_keys(config.method)):
+        if earlier.holds_run_at(folder := _folder(config, keys), values["OPTIM.VIT_LR"]):
             return folder
-    begun = {key: value for key, value in EARLIER_DEFAULTS.items() if key in own and values[key] == defaults[key]}
+    begun = {key: value for key, value in earlier.DEFAULTS.items() if key in own and values[key] == defaults[key]}
     unfinished = _folder(config, named | config.removed | begun)
     return unfinished if (unfinished / CHECKPOINT).exists() else _folder(config, named)
 

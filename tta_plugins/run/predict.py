@@ -1,7 +1,5 @@
 """`predict`: any folder of images, adapted on in a shuffled order, and answered in the order of the names."""
 
-import csv
-import io
 from pathlib import Path
 
 import torch
@@ -14,7 +12,7 @@ from tta_plugins.models.checkpoints import save
 from tta_plugins.run import device
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.utils.console import progress
-from tta_plugins.utils.files import spreadsheet_text, write_text
+from tta_plugins.utils.files import write_csv
 
 _VERDICTS = {
     "helps": "adapting helps",
@@ -38,11 +36,9 @@ def predict(config: Config, out: Path, export: Path | None) -> None:
             confidence, classes = (scores if member.gives_probabilities else scores.softmax(1)).max(1)
             answers += zip(classes.tolist(), confidence.tolist(), strict=True)
             bar.update(len(batch))
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(["image", "prediction", "class", "confidence"])
-    for name, (number, sure) in sorted(zip((images.names[index] for index in samples.indices), answers, strict=True)):
-        writer.writerow([spreadsheet_text(name), number, spreadsheet_text(names[number]), f"{sure:.4f}"])
-    write_text(out, text.getvalue())
+    by_name = sorted(zip((images.names[index] for index in samples.indices), answers, strict=True))
+    rows = [[name, number, names[number], f"{sure:.4f}"] for name, (number, sure) in by_name]
+    write_csv(out, [["image", "prediction", "class", "confidence"], *rows])
     print(f"Wrote {len(samples)} predictions to {out}.")
     if export:
         save(plain := method.export().to(torch.device("cpu")), export)

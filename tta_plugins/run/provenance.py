@@ -89,15 +89,10 @@ class Provenance:
             "inputs": _hashes(inputs, pools),
         }
         weights = fingerprint([member["weights_hash"] for member in self.described["members"]])
-        # By checkpoint format: one fingerprint of what every stage depends on, then one of each stage.
-        self.of_checkpoint = {
-            1: format_1_inputs(weights, [[signatures[domain] for domain in s.domains] for s in inputs.stages]),
-            2: [
-                fingerprint(weights, self.described["inputs"] | {"images": None}),
-                *(fingerprint([pools[domain] for domain in stage.domains]) for stage in inputs.stages),
-            ],
-        }
-        self.of_checkpoint[3] = self.of_checkpoint[2]
+        # For a checkpoint: one fingerprint of what every stage depends on, then one of each stage.
+        of_stages = [fingerprint([pools[domain] for domain in stage.domains]) for stage in inputs.stages]
+        self.fingerprints = [fingerprint(weights, self.described["inputs"] | {"images": None}), *of_stages]
+        self.as_in_format_1 = format_1_inputs(weights, [[signatures[d] for d in s.domains] for s in inputs.stages])
 
 
 def _checked(described: dict[str, Any]) -> dict[str, Any]:

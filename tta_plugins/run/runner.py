@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from tta_plugins.config.loading import Config
+from tta_plugins.core.monitor import Monitor
 from tta_plugins.data import streams
 from tta_plugins.data.batches import Samples
 from tta_plugins.errors import UserError
@@ -79,7 +80,7 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
         if stage.reset and not checkpoint.within_stage:
             loop.adapter.reset()
             checkpoint.busy_for = 0
-        monitor = loop.new_monitor(samples)
+        monitor = Monitor(len(samples), loop.adapter.method)
         columns = loop.adapt(stage, samples, checkpoint, monitor)
         if not loop.inputs.dataset.segments:
             loop.inputs.require_class_order(stage.title, columns[loop.combine], columns["label"])
@@ -96,8 +97,8 @@ def _run_stages(loop: OnlineLoop, checkpoint: Checkpoint, folder: Path, warned: 
     cfg, stages = loop.cfg, loop.inputs.stages
     passes = cfg.OFFLINE.EPOCHS * cfg.OFFLINE.SPLIT[0] / 100 if cfg.SETTING == "offline" else 1
     sizes = [round(len(loop.inputs.samples(stage.domains)) * passes) for stage in stages]
-    visits = Counter(stage.title for stage in stages)
-    with loop.show_progress(sum(sizes), sum(sizes[: checkpoint.stages_done])):
+    visits, done = Counter(stage.title for stage in stages), sum(sizes[: checkpoint.stages_done])
+    with console.progress(sum(sizes), initial=done, unit="image", smoothing=0) as loop.bar:
         for stage in stages[checkpoint.stages_done :]:
             adapted_on = _run_stage(loop, checkpoint, stage)
             weights_end_here = checkpoint.stages_done == len(stages) or stages[checkpoint.stages_done].reset
@@ -130,12 +131,12 @@ def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]
     """From the latest stage back."""
     begun = checkpoint.stages_done + bool(checkpoint.epochs or checkpoint.within_stage)
     for stage in reversed(loop.inputs.stages[:begun]):
-        for images in loop.batches(loop.inputs.samples(stage.domains), loop.cfg.TEST.BATCH_SIZE):
+        for images in loop.inputs.stream_batches(loop.inputs.samples(stage.domains), loop.cfg.TEST.BATCH_SIZE):
             yield from images
 
 
 def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list[str]) -> None:
-    checkpoint = Checkpoint.resume(folder / record.CHECKPOINT, origin.of_checkpoint)
+    checkpoint = Checkpoint.resume(folder / record.CHECKPOINT, origin.fingerprints, origin.as_in_format_1)
     checkpoint.restore(loop.adapter, _images_so_far(loop, checkpoint))
     loop.values, revision = ValueLog(folder, loop.cfg.LOGGER, checkpoint.logged), loop.inputs.config.revision
     if earlier := sorted(set(checkpoint.revisions) - {revision}):

@@ -11,16 +11,8 @@ from tta_plugins.core import losses
 from tta_plugins.data.batches import Samples
 from tta_plugins.models.member import as_outputs
 from tta_plugins.names import RULES, UNKNOWN, UNLABELLED
-from tta_plugins.records.predictions import (
-    Columns,
-    confusion_matrix,
-    confusion_scores,
-    errors,
-    member_diagnostics,
-    miou,
-    scores_of,
-    stored,
-)
+from tta_plugins.records import predictions
+from tta_plugins.records.predictions import Columns
 
 _CHUNK = 50  # samples scored at once, so that a batch of one is not dominated by its scoring
 
@@ -114,14 +106,14 @@ class PixelScorer(Scorer):
         alone = [each.argmax(1) for each in rows]
         combined = [losses.combine(rows, rule).argmax(1) if len(rows) > 1 else alone[0] for rule in RULES]
         for matrix, predicted in zip(matrices, combined + alone, strict=True):
-            matrix += confusion_matrix(mask.ravel(), predicted.cpu().numpy(), len(matrix))
+            matrix += predictions.confusion_matrix(mask.ravel(), predicted.cpu().numpy(), len(matrix))
 
     def extend(self, part: Columns) -> None:
         self.done, self.matrices = self.done + len(part["label"]), self.matrices + part["confusion"]
 
     def running(self) -> dict[str, float]:
         total = self.matrices[:, RULES.index(self.combine)].sum(0)
-        return {"mIoU": float(miou(total))} if total.any() else {}
+        return {"mIoU": float(predictions.miou(total))} if total.any() else {}
 
     def columns(self) -> Columns:
         return {"label": self.labels[: self.done].numpy(), "confusion": self.matrices}
@@ -145,13 +137,15 @@ def diagnose(columns: Columns, combine: str) -> dict[str, Any]:
         found |= {
             "cross_entropy": float(columns["loss"][known].mean()),
             "member_cross_entropy": float(columns["member_loss"][known].mean()),
-            "calibration_error": scores_of(stored(columns), combine)["ece"],
+            "calibration_error": predictions.scores_of(predictions.stored(columns), combine)["ece"],
         }
-    return found | member_diagnostics(columns, combine)
+    return found | predictions.member_diagnostics(columns, combine)
 
 
 def summarise(columns: Columns, combine: str) -> dict[str, Any]:
     if "confusion" in columns:
-        return {"samples": len(columns["label"]), "diagnostics": {}} | confusion_scores(columns["confusion"], combine)
-    scores = scores_of(stored(columns), combine)
-    return errors(columns, combine) | {"diagnostics": diagnose(columns, combine), "scores": scores}
+        return {"samples": len(columns["label"]), "diagnostics": {}} | predictions.confusion_scores(
+            columns["confusion"], combine
+        )
+    scores = predictions.scores_of(predictions.stored(columns), combine)
+    return predictions.errors(columns, combine) | {"diagnostics": diagnose(columns, combine), "scores": scores}

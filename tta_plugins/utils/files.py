@@ -1,6 +1,8 @@
 """Small rules about paths, files and processes that the whole package follows."""
 
+import csv
 import hashlib
+import io
 import json
 import multiprocessing
 import os
@@ -47,6 +49,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]], **dialect: Any) -> None:
+    writer = csv.writer(text := io.StringIO(), **dialect)
+    writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    write_text(path, text.getvalue())
 
 
 def fingerprint(*parts: Any) -> str:

@@ -21,7 +21,7 @@ from tta_plugins.leaderboard.verify import check_run
 from tta_plugins.records import record, tuning
 from tta_plugins.records.health import require_class_order
 from tta_plugins.sweep import workers
-from tta_plugins.sweep.grid import Job
+from tta_plugins.sweep.grid import Job, write_plans
 
 SOURCE = ("--cfg", "cfgs/folder/source.yaml", "MODEL.MEMBERS")
 THREE = (*SOURCE, "python:helpers:three")
@@ -180,7 +180,7 @@ def test_the_loaders_workers_leave_a_requeue_to_their_parent():
 @pytest.mark.parametrize(("device", "visible"), [("cuda:1", "4,5"), ("cuda", "4")])
 def test_a_run_that_names_its_gpu_still_sees_it(monkeypatch, device, visible):
     job = Job("", Path("logs/run"), load_config("cfgs/demo/tent.yaml", {"DEVICE": device}))
-    job.write_plan()
+    write_plans([job])
     environment = {"CUDA_VISIBLE_DEVICES": "4,5"}
     monkeypatch.setattr(workers, "os", SimpleNamespace(environ=environment, dup2=lambda *_: None))
     monkeypatch.setattr(workers, "run_plan", lambda plan: 0)

@@ -22,11 +22,8 @@ from tta_plugins.utils.files import replacing
 FORMAT = 1
 MANIFEST, SCHEMA, TABLE = "manifest.json", "manifest.schema.json", "table.md"
 MOST_BYTES, MOST_TEXT_BYTES, MOST_FILES = 512 * 2**20, 16 * 2**20, 10_000
+_SCHEMA = files(__package__).joinpath(SCHEMA).read_bytes()
 _RUN_FILES = (record.CONFIG, record.RESULTS, record.PREDICTIONS)
-
-
-def _schema() -> bytes:
-    return files(__package__).joinpath(SCHEMA).read_bytes()
 
 
 def _figures(row: Row) -> dict[str, Any]:
@@ -72,7 +69,7 @@ def _checked_run(contents: dict[str, bytes], folder: str, data_dir: Path | None)
 
 def pack(runs: Sequence[Run], path: Path, track: str | None, credits: dict[str, str]) -> list[dict[str, Any]]:
     """Each run's origin is its folder. Returns the manifest's entries."""
-    contents, entries = {SCHEMA: _schema()}, []
+    contents, entries = {SCHEMA: _SCHEMA}, []
     for row in (row for comparison in compare(runs) for row in comparison.rows):
         folders = []
         for run in row.runs:
@@ -123,7 +120,7 @@ def _manifest(contents: dict[str, bytes]) -> dict[str, Any]:
         manifest = json.loads(contents[MANIFEST])
         if isinstance(manifest, dict) and isinstance(manifest.get("format"), int) and manifest["format"] > FORMAT:
             raise ValueError(f"its format {manifest['format']} needs a newer release of tta_plugins")
-        jsonschema.validate(manifest, json.loads(_schema()))  # ours, never the archive's copy
+        jsonschema.validate(manifest, json.loads(_SCHEMA))  # ours, never the archive's copy
     except KeyError as error:
         raise UserError(f"it has no {MANIFEST}") from error
     except (ValueError, RecursionError, jsonschema.ValidationError) as error:

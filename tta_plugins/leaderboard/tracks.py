@@ -18,27 +18,6 @@ _SETTINGS = {
 }
 
 
-def _track(dataset: type[Dataset], setting: str) -> dict[str, Any]:
-    whole = setting == "correlated" or dataset.standard_count == -1
-    return {
-        "data set": dataset.name,
-        "setting": setting,
-        "severity": list(GRADUAL) if setting == "gradual" else [max(dataset.severities, default=0)],
-        "corruption order": list(dataset.corruptions),
-        "image count": list(dataset.official_counts or [dataset.images]) if whole else [dataset.standard_count],
-        "image subset": "first",
-        "images skipped": 0,
-        "batch size": dataset.standard_batch,
-        "rounds": dataset.standard_rounds,
-        "Dirichlet delta": 0,
-        "official images": True,
-        "target labels used": 0,
-        "tuned on the test stream": False,
-        "stream speed": 0,
-        "unknown classes": False,
-    }
-
-
 def _has(dataset: type[Dataset], track: str) -> bool:
     if track == "correlated":
         return not dataset.segments
@@ -48,7 +27,7 @@ def _has(dataset: type[Dataset], track: str) -> bool:
 
 
 TRACKS = {
-    f"{dataset.name}-{name}": _track(dataset, setting)
+    f"{dataset.name}-{name}": (dataset, setting)
     for dataset in DATASETS.values()
     if dataset.standard_batch
     for name, setting in _SETTINGS.items()
@@ -64,27 +43,30 @@ def nearest_track(record: Record) -> str:
     return own if own in TRACKS else f"{dataset}-continual"
 
 
-def _as_run(record: Record) -> dict[str, Any]:
-    """Read from the domains where possible, since those are checked against the predictions."""
+def _conditions(record: Record, dataset: type[Dataset], setting: str) -> dict[str, tuple[Any, Any]]:
+    """What the run has, and what the track asks. The domains are read where possible, as `verify` checks those."""
     domains, design = record["domains"], record["stream"]["design"]
     order = list(dict.fromkeys(domain["name"] for domain in domains))
     ladders = {tuple(d["severity"] for d in domains if (d["name"], d["round"]) == (name, 1)) for name in order}
+    severities = list(GRADUAL) if setting == "gradual" else [max(dataset.severities, default=0)]
+    whole = setting == "correlated" or dataset.standard_count == -1
+    counts = list(dataset.official_counts or [dataset.images]) if whole else [dataset.standard_count]
     return {
-        "data set": record["dataset"],
-        "setting": record["setting"],
-        "severity": [severity for ladder in sorted(ladders) for severity in ladder],
-        "corruption order": order,
-        "image count": sorted({domain["samples"] for domain in domains}),
-        "image subset": design.get("subset"),
-        "images skipped": design.get("offset", 0),
-        "batch size": record["batch_size"],
-        "rounds": max(domain["round"] for domain in domains),
-        "Dirichlet delta": design.get("dirichlet"),
-        "official images": record["stream"]["official_data"],
-        "target labels used": record["labels_used"],
-        "tuned on the test stream": record.get("tuning", {}).get("on_test_data", False),
-        "stream speed": record.get("time_limit", {}).get("speed", 0),
-        "unknown classes": "open_set" in design,
+        "data set": (record["dataset"], dataset.name),
+        "setting": (record["setting"], setting),
+        "severity": ([severity for ladder in sorted(ladders) for severity in ladder], severities),
+        "corruption order": (order, list(dataset.corruptions)),
+        "image count": (sorted({domain["samples"] for domain in domains}), counts),
+        "image subset": (design.get("subset"), "first"),
+        "images skipped": (design.get("offset", 0), 0),
+        "batch size": (record["batch_size"], dataset.standard_batch),
+        "rounds": (max(domain["round"] for domain in domains), dataset.standard_rounds),
+        "Dirichlet delta": (design.get("dirichlet"), 0),
+        "official images": (record["stream"]["official_data"], True),
+        "target labels used": (record["labels_used"], 0),
+        "tuned on the test stream": (record.get("tuning", {}).get("on_test_data", False), False),
+        "stream speed": (record.get("time_limit", {}).get("speed", 0), 0),
+        "unknown classes": ("open_set" in design, False),
     }
 
 
@@ -92,18 +74,13 @@ def _shown(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _differing(found: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    return [
-        f"{key}: {_shown(value)}, not {_shown(wanted[key])}" for key, value in found.items() if value != wanted[key]
-    ]
-
-
 def stream_departures(record: Record, track: str) -> list[str]:
-    return _differing(_as_run(record), TRACKS[track])
+    conditions = _conditions(record, *TRACKS[track]).items()
+    return [f"{name}: {_shown(found)}, not {_shown(wanted)}" for name, (found, wanted) in conditions if found != wanted]
 
 
 def departures(records: Sequence[Record], track: str) -> list[str]:
     """`records` are the seeds of one method."""
     lines = [line for record in records for line in stream_departures(record, track)]
-    seeds = _differing({"seeds": sorted(record["seed"] for record in records)}, {"seeds": SEEDS})
-    return list(dict.fromkeys(lines + seeds))
+    seeds = sorted(record["seed"] for record in records)
+    return list(dict.fromkeys(lines)) + [f"seeds: {_shown(seeds)}, not {_shown(SEEDS)}"] * (seeds != SEEDS)

@@ -1,7 +1,6 @@
 """Checking a record against its predictions and its config."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from tta_plugins.data.streams import open_set_design
 from tta_plugins.errors import UserError
 from tta_plugins.leaderboard.verify_config import Keys, check_config, read_keys, require_equal
-from tta_plugins.leaderboard.verify_stream import by_domain, check_stream, labels_of, local_dataset
+from tta_plugins.leaderboard.verify_stream import by_domain, check_stream, local_dataset
 from tta_plugins.migrate.records import starts_unadapted
 from tta_plugins.names import RULES
 from tta_plugins.records import health, predictions
@@ -77,6 +76,12 @@ def same(stated: Any, recomputed: Any) -> bool:
     return bool(stated == recomputed)
 
 
+def _require_derived(where: str, stated: dict[str, Any], derived: dict[str, Any], source: str) -> None:
+    for name, value in derived.items():
+        if not same(stated[name], value):
+            raise UserError(f"{where}: '{name}' is {stated[name]}, but the {source} give {value}")
+
+
 def _check_domain(stated: dict[str, Any], columns: Columns, combine: str) -> None:
     where = f"{stated['name']}, severity {stated['severity']}"
     if not len(columns["index"]) or len(np.unique(columns["index"])) != len(columns["index"]):
@@ -87,9 +92,7 @@ def _check_domain(stated: dict[str, Any], columns: Columns, combine: str) -> Non
         derived["scores"] = {name: scores.get(name) for name in stated["scores"] if name in SCORES}
     if "health" in stated:
         derived["health"] = {"kappa": health.kappa(columns["members"].astype(np.int64))}
-    for name, value in derived.items():
-        if not same(stated[name], value):
-            raise UserError(f"{where}: '{name}' is {stated[name]}, but the predictions give {value}")
+    _require_derived(where, stated, derived, "predictions")
 
 
 def _check_matrices(record: Record, columns: Columns) -> list[str]:
@@ -100,9 +103,7 @@ def _check_matrices(record: Record, columns: Columns) -> list[str]:
     for number, domain in enumerate(record["domains"]):
         derived = confusion_scores(matrices[number], record["combine"])
         derived["samples"] = (columns["domain"] == number).sum()
-        for name, value in derived.items():
-            if not same(domain[name], value):
-                raise UserError(f"{domain['name']}: '{name}' is {domain[name]}, but the matrices give {value}")
+        _require_derived(domain["name"], domain, derived, "matrices")
     return ["that the confusion matrices are of the data's masks"]
 
 
@@ -156,8 +157,7 @@ def check_run(record: Record, config: bytes, predicted: bytes, data_dir: Path | 
         if ("skipped" in columns) != ("time_limit" in record):
             raise UserError("the predictions and the record disagree on whether there was a time limit")
         local = local_dataset(data_dir, keys | widened) if data_dir and not open_set_design(keys) else None
-        labels = partial(labels_of, local) if local else None
-        unchecked += check_stream(record, keys, columns, labels, local.classes if local else 0)
+        unchecked += check_stream(record, keys, columns, local)
     except UserError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:  # a stranger's plain data

@@ -1,6 +1,6 @@
 """Checking that a run's predictions are of the very stream that its config describes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,16 +29,13 @@ def local_dataset(root: Path, keys: Keys) -> Dataset:
     return kind(Request(root, count=count, takes_first=first, class_names=names, side=1, source_domain=source))
 
 
-def labels_of(dataset: Dataset, name: str, severity: int) -> np.ndarray:
+def _labels_of(dataset: Dataset, name: str, severity: int) -> np.ndarray:
     known = (*(dataset.known_domains() or dataset.domain_names(dataset.request)), CLEAN)
     if name == CLEAN and dataset.severities:  # the same images and labels, and no download
         name, severity = dataset.corruptions[0], dataset.severities[-1]
     if name not in known or severity not in (dataset.severities or [0]):
         raise UserError(f"the data in {dataset.root} has no domain {name!r} at severity {severity}")
     return dataset.domain(name, severity).labels
-
-
-LabelsOf = Callable[[str, int], np.ndarray]  # all the labels of a domain, by its name and severity
 
 
 def by_domain(columns: Columns, count: int) -> list[np.ndarray]:
@@ -90,10 +87,10 @@ def _check_counts(record: Record, stream: streams.Stream, split: list[float] | N
 
 def _check_labels_agree(record: Record, columns: Columns) -> None:
     """A standard data set has the same images, with the same labels, under every corruption."""
-    dataset = facts_of(record["dataset"])
+    dataset, design = facts_of(record["dataset"]), record["stream"]["design"]
     corrupted = np.array([domain["severity"] > 0 for domain in record["domains"]])[columns["domain"]]
     pairs = np.unique(np.stack([columns["index"], columns["label"]], axis=1)[corrupted].astype(np.int64), axis=0)
-    is_open = "open_set" in record["stream"]["design"]
+    is_open = "open_set" in design
     labels = columns["label"][(columns["label"] != UNKNOWN) | (not is_open)]
     if (labels == UNKNOWN).any() or (dataset.classes and not ((labels >= 0) & (labels < dataset.classes)).all()):
         raise UserError(f"a label is not one of the {dataset.classes} classes")
@@ -101,15 +98,11 @@ def _check_labels_agree(record: Record, columns: Columns) -> None:
         return
     if dataset.same_labels_throughout and len(np.unique(pairs[:, 0])) < len(pairs):
         raise UserError("an image has different labels in different domains")
-    if (
-        record["stream"]["official_data"]
-        and dataset.resizes_as_published
-        and not record["stream"]["design"].get("offset")
-    ):
+    takes_all = design["images"] == -1 and not design.get("offset") and record["setting"] != "offline"
+    if record["stream"]["official_data"] and dataset.resizes_as_published and takes_all:
         counts = {domain["samples"] for domain in record["domains"] if domain["name"] in dataset.corruptions}
-        if record["stream"]["design"]["images"] == -1 and record["setting"] != "offline":
-            official = set(dataset.official_counts or [dataset.images])
-            require_equal("the image counts", counts, counts & official, "the official data")
+        official = set(dataset.official_counts or [dataset.images])
+        require_equal("the image counts", counts, counts & official, "the official data")
     first = [(dataset.first_labels[index], label) for index, label in pairs if 0 <= index < len(dataset.first_labels)]
     is_unpublished = not dataset.published and dataset.name in DATASETS
     if record["stream"]["official_data"] and (is_unpublished or any(a != b for a, b in first)):
@@ -133,8 +126,8 @@ def _check_order(
         raise UserError("the predictions are not of the images, or not in the order, that the config and seed give")
 
 
-def check_stream(record: Record, keys: Keys, columns: Columns, labels_of: LabelsOf | None, classes: int) -> list[str]:
-    """Returns what could not be checked. `labels_of` reads a local copy of the data, which has `classes`."""
+def check_stream(record: Record, keys: Keys, columns: Columns, local: Dataset | None) -> list[str]:
+    """Returns what could not be checked. `local` is a copy of the data."""
     stream, stages = _planned(record, keys)
     split, parts = keys.get("OFFLINE.SPLIT"), list(_by_stage(columns, stages))
     _check_counts(record, stream, split)
@@ -142,14 +135,14 @@ def check_stream(record: Record, keys: Keys, columns: Columns, labels_of: Labels
     # The predictions hold all the labels that decide the order only if they hold all the images that are drawn from.
     derivable = not split and (stream.subset == "first" or stream.count == -1)
     for stage, part in parts:
-        if labels_of:
-            labels = [labels_of(*domain) for domain in stage.domains]
+        if local:
+            labels = [_labels_of(local, *domain) for domain in stage.domains]
             for number, (name, _) in enumerate(stage.domains):
                 indices, stated = (part[column][part["domain"] == number] for column in ("index", "label"))
                 are_inside = 0 <= indices.min() <= indices.max() < len(labels[number])
                 if not are_inside or (labels[number][indices] != stated).any():
                     raise UserError(f"the labels of {name} differ from those of the local data")
-            _check_order(part, labels, stream, classes, split)
+            _check_order(part, labels, stream, local.classes, split)
         elif derivable:
             counted = part | {"index": part["index"].astype(np.int64) - stream.offset}
             labels = [_labels_in(counted, number) for number in range(len(stage.domains))]
@@ -158,7 +151,7 @@ def check_stream(record: Record, keys: Keys, columns: Columns, labels_of: Labels
         orders = [(part["domain"], part["index"]) for _, part in parts]
         exact = streams.stream_fingerprint(record["stream"]["design"]["data"], stages, None, orders)
         require_equal("the stream's fingerprint", record["stream"]["fingerprint"], exact, "the predictions")
-    if labels_of:
+    if local:
         return []
     is_open = streams.open_set_design(keys)
     unchecked = ["the labels of a stream with unknown classes" if is_open else "the labels, without --data-dir"]

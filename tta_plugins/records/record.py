@@ -133,11 +133,8 @@ class _Tuning(Struct):
     on_test_data: bool
 
 
-class _Format(Struct):
-    format: int
-
-
 class _Record(Struct):
+    format: int
     name: str
     title: str
     metric: Literal["error", "miou"]
@@ -203,7 +200,7 @@ def _finite(text: str) -> float:
 def parse(content: bytes, origin: str) -> Record:
     with explaining(f"{origin} is damaged", *_OF_DAMAGE):
         record = json.loads(content, parse_constant=_finite, parse_float=_finite)
-        if msgspec.convert(record, _Format).format > FORMAT:
+        if msgspec.convert(record, dict[str, Any]).get("format", FORMAT) > FORMAT:
             raise ValueError(f"its format {record['format']} needs a newer release of tta_plugins")
         record = upgraded_record(record)
         msgspec.convert(record, _Record)

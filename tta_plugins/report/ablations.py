@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tta_plugins.report import tables
-from tta_plugins.report.comparison import Comparison, Row
+from tta_plugins.report.comparison import Comparison, Row, grouped
 from tta_plugins.report.formats import Grid
 from tta_plugins.report.tables import Column
 
@@ -66,18 +66,18 @@ def _in_order(rows: list[Row], keys: list[str]) -> list[Row]:
     return sorted(rows, key=place)
 
 
+def _family(comparison: Comparison) -> list[Any]:
+    """Its rows may stand beside those of another batch size."""
+    marks = {name: mark for name, mark in comparison.marks.items() if "seed" not in name}
+    return [comparison.facts | {"batch size": None}, marks]
+
+
 def ablations(comparisons: Sequence[Comparison]) -> list[Ablation]:
-    families = defaultdict(list)
-    for comparison in filter(lambda each: each.has_labels, comparisons):
-        marks = {name: mark for name, mark in comparison.marks.items() if "seed" not in name}
-        families[json.dumps([comparison.facts | {"batch size": None}, marks], sort_keys=True)].append(comparison)
     found = []
-    for family in families.values():
+    for family in grouped((each for each in comparisons if each.has_labels), _family):
         rows = [row for comparison in family for row in comparison.rows]
-        by_method = defaultdict(list)
-        for row in rows:
-            by_method[row.first["method"]].append(row)
-        ablated = [row for own in by_method.values() if 0 < len(varying_keys(own)) <= MOST_KEYS for row in own]
+        by_method = grouped(rows, lambda row: row.first["method"])
+        ablated = [row for own in by_method if 0 < len(varying_keys(own)) <= MOST_KEYS for row in own]
         if keys := varying_keys(ablated):
             parents = {row.first.get("parent") for row in ablated} - {row.first["method"] for row in ablated}
             ablated += [row for row in rows if row.first["method"] in parents]

@@ -241,7 +241,7 @@ def _shared_facts(record: Record) -> dict[str, Any]:
     }
 
 
-def _grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[json.dumps(key(item), sort_keys=True)].append(item)
@@ -261,7 +261,7 @@ def _settings(record: Record) -> dict[str, Any]:
 
 def _tell_apart(rows: list[Row]) -> None:
     """Rows of one name get the hyperparameters that differ between them."""
-    for namesakes in _grouped(rows, lambda row: row.name):
+    for namesakes in grouped(rows, lambda row: row.name):
         settings = [_settings(row.first) for row in namesakes]
         keys = sorted({key for setting in settings for key in setting})
         differing = [key for key in keys if len({str(setting.get(key)) for setting in settings}) > 1]
@@ -274,8 +274,8 @@ def _tell_apart(rows: list[Row]) -> None:
 
 def _comparison(marks: dict[str, Any], runs: list[Run], combine: str | None) -> Comparison:
     comparison = Comparison(_shared_facts(runs[0].record), marks, [])
-    for _, seeds in (part for group in _grouped(runs, _row_key) for part in _consistent(group, _row_marks)):
-        repeats = _grouped(sorted(seeds, key=lambda run: run.record["seed"]), lambda run: run.record["seed"])
+    for _, seeds in (part for group in grouped(runs, _row_key) for part in _consistent(group, _row_marks)):
+        repeats = grouped(sorted(seeds, key=lambda run: run.record["seed"]), lambda run: run.record["seed"])
         for kept, *others in repeats:
             comparison.notes += [f"Left out: {run.origin} repeats {kept.origin}." for run in others]
         record = seeds[0].record
@@ -327,7 +327,7 @@ def _consistent(
 
 def compare(runs: Iterable[Run], combine: str | None = None) -> list[Comparison]:
     """`combine` shows every row under one rule; None, under its own."""
-    groups = _grouped(runs, lambda run: _shared_facts(run.record))
+    groups = grouped(runs, lambda run: _shared_facts(run.record))
     comparisons = [_comparison(*part, combine) for group in groups for part in _consistent(group, _table_marks)]
     comparisons.sort(key=lambda comparison: (-len(comparison.rows), comparison.title, len(comparison.facts["members"])))
     for comparison in comparisons[1:]:

@@ -25,7 +25,7 @@ _LOOK = {
 }
 
 
-Plot = tuple[str, str, Figure]  # the end of its file's name, its title, and itself
+Plot = tuple[str, str, Any]  # the end of its file's name, its title, and the axes that have its legend's labels
 # A method has one colour in every report. Any other than these gets one from its name.
 _COLOURS = {
     "source": "#555555", "norm": "#0072b2", "tent": "#e69f00", "clesp_plus": "#d62728", "clesp": "#9467bd",
@@ -37,10 +37,9 @@ _LINES = ("-", "--", ":", "-.")
 COLUMN = 3.3  # inches: the width of a paper's column
 
 
-def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, Any]:
+def new_axes(width: float, height: float, rows: int = 1, columns: int = 1) -> Any:
     """The size is that of the axes with their labels. A legend adds to it."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False).ravel()
+    return Figure(figsize=(width, height), layout="constrained").subplots(rows, columns)
 
 
 def style_of(number: int) -> dict[str, str]:
@@ -66,11 +65,10 @@ def domain_label(domain: dict[str, Any], among: Sequence[dict[str, Any]]) -> str
     return domain_name(domain["name"]) + (f" {domain['severity'] or ''}" if len(severities) > 1 else "")
 
 
-def add_legend(axes: Any) -> None:
+def _add_legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
     """Below the data. The figure grows downwards to make room for it."""
-    figure, (handles, labels) = axes.figure, axes.get_legend_handles_labels()
-    longest = max((len(line) for label in labels for line in label.splitlines()), default=1)
-    look = dict(fontsize=6, frameon=False, handletextpad=0.1, columnspacing=1)
+    longest = max(len(line) for label in labels for line in label.splitlines())
+    look: dict[str, Any] = dict(fontsize=6, frameon=False, handletextpad=0.1, columnspacing=1)
     columns = max(1, int(figure.get_figwidth() / (0.35 + 0.048 * longest)))
     legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns, **look)
     figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
@@ -99,7 +97,10 @@ def save(plots: Iterable[Plot], comparison: Comparison, stem: Path) -> list[tupl
     stem.parent.mkdir(parents=True, exist_ok=True)
     drawn, label = [], caveat(comparison.example).partition(":")[0]
     with matplotlib.rc_context(cast(Any, _LOOK)):
-        for name, title, figure in plots:
+        for name, title, axes in plots:
+            figure, (handles, labels) = axes.figure, axes.get_legend_handles_labels()
+            if labels:
+                _add_legend(figure, handles, labels)
             path, heading = stem.with_name(f"{stem.name}_{name}.png"), title + (f" ({label})" if label else "")
             figure.savefig(path.with_suffix(".pdf"), metadata={"Title": heading})  # a paper has a caption for that
             figure.suptitle(textwrap.fill(heading, int(12 * figure.get_figwidth())))  # `wrap` would parse a $

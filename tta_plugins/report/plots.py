@@ -1,4 +1,4 @@
-"""A report's plots of its comparisons and ablations."""
+"""A report's plots: of its comparisons and ablations, and of what a run's folder holds beside its record."""
 
 import math
 import re
@@ -6,43 +6,106 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+import pandas as pd
+from PIL import Image
 from scipy import stats
 
+from tta_plugins.errors import UserError
+from tta_plugins.leaderboard.verify import MOST_PREDICTION_BYTES
 from tta_plugins.names import SPLITS
 from tta_plugins.records import predictions
-from tta_plugins.report import ablations, stream_plots
+from tta_plugins.records.record import EXAMPLES, PREDICTIONS, VALUES
+from tta_plugins.report import ablations, figures
 from tta_plugins.report.ablations import Ablation
 from tta_plugins.report.comparison import Comparison, Row, Run, labelled
-from tta_plugins.report.figures import (
-    COLUMN,
-    Plot,
-    add_legend,
-    dodge,
-    domain_label,
-    fit_axis,
-    label_of,
-    new_figure,
-    row_styles,
-    style_of,
-)
-from tta_plugins.report.stream_plots import stored_predictions
+from tta_plugins.report.figures import COLUMN, Plot, domain_label, fit_axis, label_of, new_axes, row_styles
+
+_POINTS, _LEAST_WINDOW = 120, 100  # of a line, and images to a point of the error
+
+
+def stored_predictions(run: Run) -> predictions.Columns:
+    try:
+        content = run.predictions or Path(run.origin, PREDICTIONS).read_bytes()
+        return predictions.from_bytes(content, MOST_PREDICTION_BYTES)
+    except (OSError, UserError):  # the tables need only the record
+        return {}
+
+
+def _along_stream(comparison: Comparison, lines: dict[int, pd.Series], label: str, least: int) -> Any:
+    """`lines` are by row, with values indexed by the number of images so far. They are averaged in windows."""
+    axes = new_axes(COLUMN, 2.4)
+    window = max(least, max(line.index.max() for line in lines.values()) // _POINTS)
+    styles = row_styles(comparison.rows)
+    for number, line in lines.items():
+        means = line.reset_index().groupby((line.index - 1) // window).mean().to_numpy()
+        axes.plot(*means.T, linewidth=0.9, label=label_of(comparison.rows[number]), **styles[number] | {"marker": ""})
+    domains, design = comparison.example["domains"], comparison.example["stream"]["design"]
+    ends = np.cumsum([domain["samples"] for domain in domains])
+    if not re.search("mixed|offline", comparison.facts["setting"]):
+        for end, domain, after in zip(ends, domains, domains[1:], strict=False):
+            shade, width = ("0.3", 0.8) if domain["round"] != after["round"] else ("0.85", 0.5)
+            axes.axvline(end, color=shade, linewidth=width, zorder=0)
+        if len(domains) <= 20 and not design.get("shuffle_order"):
+            middles, top = ends - np.diff(ends, prepend=0) / 2, axes.secondary_xaxis("top")
+            titles = [domain_label(each, domains) for each in domains]
+            top.set_xticks(middles, titles, rotation=45, ha="left", fontsize=5)
+    axes.set(xlabel="images", ylabel=label, xlim=(0, None))
+    return axes
+
+
+def error_in_windows(comparison: Comparison) -> Iterator[Plot]:
+    lines = {}
+    for number, row in enumerate(comparison.rows):
+        stored = [columns for columns in map(stored_predictions, row.runs) if row.combine in columns]
+        wrong = [pd.Series(100.0 * (each[row.combine] != each["label"]))[each["label"] >= 0] for each in stored]
+        if wrong and comparison.facts["setting"] != "offline":
+            lines[number] = pd.concat(wrong).rename(lambda place: place + 1)
+    if lines:
+        axes = _along_stream(comparison, lines, "error (%)", _LEAST_WINDOW)
+        fit_axis(axes, np.concatenate([line.get_ydata() for line in axes.lines[: len(lines)]]))
+        yield "windows", "Error along the stream", axes
+
+
+def logged_values(comparison: Comparison) -> Iterator[Plot]:
+    """Each averaged over members and seeds."""
+    by_name: dict[str, dict[int, pd.Series]] = {}
+    for number, row in enumerate(comparison.rows):
+        paths = [path for run in row.runs if (path := Path(run.origin, VALUES)).is_file()]
+        tables = [pd.read_csv(path, index_col="images", converters={"name": str}) for path in paths]
+        for name, rows in pd.concat(tables).groupby("name") if tables else ():
+            by_name.setdefault(str(name), {})[number] = rows["value"].astype(float)
+    for name, lines in by_name.items():
+        words = name.replace("_", " ")
+        axes = _along_stream(comparison, lines, words, 1)
+        yield "logged_" + re.sub(r"\W", "_", name), f"Logged: {words}", axes
+
+
+def examples(comparison: Comparison) -> Iterator[Plot]:
+    """Of a segmenter: the last frame of its first few domains, for each row."""
+    for number, row in enumerate(comparison.rows, 1):
+        if paths := sorted(Path(row.runs[0].origin, EXAMPLES).glob("*.png"))[:4]:
+            strips = [np.asarray(Image.open(path)) for path in paths]
+            heights, width = np.array([len(strip) for strip in strips]), strips[0].shape[1]
+            axes = new_axes(2 * COLUMN, 0.5 + 1.8 * COLUMN * heights.sum() / width)
+            axes.imshow(np.vstack(strips))
+            axes.set_xticks(width * np.arange(1, 8, 2) / 8, ["Image", "Mask", "Unadapted", row.title])
+            axes.set_yticks(heights.cumsum() - heights / 2, [path.stem for path in paths], rotation=90, va="center")
+            yield f"row{number}_frames", f"{row.title}: example frames", axes
+
 
 _LEAST_IN_A_BIN = 10
 
 
-def _bins(run: Run, combine: str) -> np.ndarray | None:
-    return predictions.calibration_bins(columns, combine) if (columns := stored_predictions(run)) else None
-
-
 def reliability(comparison: Comparison) -> Iterator[Plot]:
     """Over all domains and seeds. Nothing, if no row has its confidences stored."""
-    figure, (axes,) = new_figure(COLUMN, 2.8)
+    axes = new_axes(COLUMN, 2.8)
     for row, style, ece in zip(comparison.rows, row_styles(comparison.rows), comparison.by_row("ece"), strict=True):
-        of_runs = [bins for run in row.runs if (bins := _bins(run, row.combine)) is not None]
+        stored = filter(None, map(stored_predictions, row.runs))
+        of_runs = [bins for each in stored if (bins := predictions.calibration_bins(each, row.combine)) is not None]
         if len(of_runs) == len(row.runs) and not np.isnan(ece):
             images, confidence, right = np.sum(of_runs, axis=0)
             shown = images >= min(_LEAST_IN_A_BIN, images.max())
@@ -51,8 +114,7 @@ def reliability(comparison: Comparison) -> Iterator[Plot]:
     if axes.lines:
         axes.plot([0, 100], [0, 100], color="grey", linewidth=0.8, linestyle="--", zorder=0)
         axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="confidence (%)", ylabel="accuracy (%)")
-        add_legend(axes)
-        yield "reliability", "Reliability", figure
+        yield "reliability", "Reliability", axes
 
 
 def _set_scale(axes: Any, values: list[float]) -> None:
@@ -72,11 +134,11 @@ def _draw(axes: Any, across: Any, seeds: Any, place: tuple[int, int], **look: An
     """A line through the means of each point's `seeds`, with their standard deviations. It is one of several."""
     means, spread = [np.mean(each) for each in seeds], [np.std(each, ddof=1) if len(each) > 1 else 0 for each in seeds]
     axes.plot(across, means, alpha=0)  # a shifted line does not count for the limits
-    aside = {"yerr": spread, "transform": dodge(axes, *place), "elinewidth": 0.6} if any(spread) else {}
+    aside = {"yerr": spread, "transform": figures.dodge(axes, *place), "elinewidth": 0.6} if any(spread) else {}
     axes.errorbar(across, means, markersize=2.5, linewidth=1, **aside, **look)
 
 
-def _against(ablation: Ablation, key: str) -> Figure:
+def _against(ablation: Ablation, key: str) -> Any:
     """One line for each method and each choice of the other keys."""
     lines, several_methods = defaultdict(list), len(set(labels := ablations.labels(ablation))) > 1
     for row, label in zip(ablation.rows, labels, strict=True):
@@ -85,7 +147,7 @@ def _against(ablation: Ablation, key: str) -> Figure:
             words = [f"{ablation.heading(other)} {ablations.as_text(values[other])}" for other in others]
             name = ", ".join([label, *words] if several_methods or not words else words)
             lines[name].append((values[key], row.means, row))
-    figure, (axes,) = new_figure(COLUMN, 2.4)
+    axes = new_axes(COLUMN, 2.4)
     styles = row_styles([points[0][2] for points in lines.values()])
     for number, (name, points) in enumerate(lines.items()):
         across, errors, _ = zip(*sorted(points, key=lambda point: point[0]), strict=True)
@@ -95,8 +157,7 @@ def _against(ablation: Ablation, key: str) -> Figure:
             axes.axhline(row.means.mean(), color=style["color"], linewidth=1, label=label_of(row))
     _set_scale(axes, sorted({value for points in lines.values() for value, *_ in points}))
     axes.set(xlabel=ablation.heading(key).lower(), ylabel=f"mean {ablation.comparison.metric.word} (%)")
-    add_legend(axes)
-    return figure
+    return axes
 
 
 def ablation_plots(ablation: Ablation) -> Iterator[Plot]:
@@ -107,9 +168,9 @@ def ablation_plots(ablation: Ablation) -> Iterator[Plot]:
 _MOST_ROWS = 28  # the best ones; more would be unreadable
 
 
-def _by_domain(comparison: Comparison, column: str, label: str) -> Figure:
+def _by_domain(comparison: Comparison, column: str, label: str) -> Any:
     domains, rows, values = labelled(comparison.example), comparison.rows, comparison.by_run(column, "position")
-    figure, (axes,) = new_figure(COLUMN, 2.6)
+    axes = new_axes(COLUMN, 2.6)
     for number, (row, style) in enumerate(zip(rows, row_styles(rows), strict=True)):
         if not (seeds := values.loc[number].dropna()).empty:
             _draw(axes, range(seeds.shape[1]), seeds.to_numpy().T, (number, len(rows)), label=label_of(row), **style)
@@ -121,12 +182,11 @@ def _by_domain(comparison: Comparison, column: str, label: str) -> Figure:
     else:
         axes.set_xlabel("position of the domain in the stream")
     axes.set_ylabel(label)
-    add_legend(axes)
-    return figure
+    return axes
 
 
-def _against_cost(comparison: Comparison) -> Figure:
-    figure, (axes,) = new_figure(COLUMN, 2.4)
+def _against_cost(comparison: Comparison) -> Any:
+    axes = new_axes(COLUMN, 2.4)
     rows, seconds = comparison.rows, comparison.by_row("seconds")
     for row, style, cost in zip(rows, row_styles(rows), seconds, strict=True):
         sd = row.means.std(ddof=1) if len(row.means) > 1 else None
@@ -135,12 +195,11 @@ def _against_cost(comparison: Comparison) -> Figure:
     fit_axis(axes, seconds, "x")
     if comparison.metric.sign > 0:
         fit_axis(axes, comparison.by_row())
-    add_legend(axes)
-    return figure
+    return axes
 
 
-def _member_gains(comparison: Comparison, gains: Sequence[tuple[Row, np.ndarray]], since: str) -> Figure:
-    figure, (axes,) = new_figure(COLUMN, max(1.6, 0.6 + 0.25 * len(gains)))
+def _member_gains(comparison: Comparison, gains: Sequence[tuple[Row, np.ndarray]], since: str) -> Any:
+    axes = new_axes(COLUMN, max(1.6, 0.6 + 0.25 * len(gains)))
     members = comparison.facts["members"]
     for number, member in enumerate(members):
         positions = np.arange(len(gains)) + 0.8 * ((number + 0.5) / len(members) - 0.5)
@@ -149,20 +208,19 @@ def _member_gains(comparison: Comparison, gains: Sequence[tuple[Row, np.ndarray]
     axes.set_ylim(len(gains) - 0.5, -0.5)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_xlabel(textwrap.fill(f"gain over {since} (points)", 30))
-    add_legend(axes)
-    return figure
+    return axes
 
 
 def comparison_plots(whole: Comparison, baseline: int | None) -> Iterator[Plot]:
-    yield from stream_plots.logged_values(replace(whole, rows=whole.rows[-_MOST_ROWS:]))
-    yield from stream_plots.examples(whole)
+    yield from logged_values(replace(whole, rows=whole.rows[-_MOST_ROWS:]))
+    yield from examples(whole)
     if not whole.has_labels:
         return
     best = (whole.metric.sign * whole.by_row()).nsmallest(_MOST_ROWS).index.sort_values()
     comparison, members = replace(whole, rows=[whole.rows[n] for n in best]), range(len(whole.facts["members"]))
     metric = whole.metric
     yield "stream", f"{metric.heading} by domain", _by_domain(comparison, "value", f"{metric.word} (%)")
-    yield from stream_plots.error_in_windows(comparison)
+    yield from error_in_windows(comparison)
     if comparison.frame["clean"].notna().any():
         yield "forgetting", "Forgetting", _by_domain(comparison, "clean", "clean error after the domain (%)")
     yield "cost", f"{metric.heading} against cost", _against_cost(comparison)
@@ -171,30 +229,29 @@ def comparison_plots(whole: Comparison, baseline: int | None) -> Iterator[Plot]:
         gains = np.transpose([whole.by_row(f"member {number} gain") for number in members])
         yield "members", "Member gains", _member_gains(whole, [(whole.rows[n], gains[n]) for n in best], "Source")
         for number, row in enumerate(comparison.rows, 1):
-            yield from ((f"row{number}_{name}", title, figure) for name, title, figure in paper_figures(row))
+            yield from ((f"row{number}_{name}", title, axes) for name, title, axes in paper_figures(row))
     elif baseline is not None and len(best) > 1:
         values = whole.metric.sign * np.transpose([whole.by_row(f"member {number}") for number in members])
         others = [(whole.rows[n], values[baseline] - values[n]) for n in best if n != baseline]
         yield "members", "Member gains", _member_gains(whole, others, whole.rows[baseline].title)
 
 
-def _by_epoch(row: Row) -> Figure:
+def _by_epoch(row: Row) -> Any:
     domains = row.records[0]["domains"][:20]
     columns = min(5, len(domains))
     lines = math.ceil(len(domains) / columns)
-    figure, panels = new_figure(max(5, 2.5 * columns), 2.2 * lines + 1.2, lines, columns)
+    panels = np.ravel(new_axes(max(5, 2.5 * columns), 2.2 * lines + 1.2, lines, columns))
     for axes, domain in zip(panels, domains, strict=False):
         for number, split in enumerate(SPLITS):
             errors = [epoch[split]["diagnostics"]["mean_member_error"] for epoch in domain["epochs"] if split in epoch]
             if errors:
-                axes.plot(100 - np.array(errors), label=split, markersize=3, **style_of(number))
+                axes.plot(100 - np.array(errors), label=split, markersize=3, **figures.style_of(number))
         axes.set_xlabel(f"epoch, on {domain_label(domain, domains)}")
         axes.xaxis.get_major_locator().set_params(integer=True)
     for axes in panels[len(domains) :]:
         axes.remove()
-    figure.supylabel("mean member accuracy (%)")
-    add_legend(panels[0])
-    return figure
+    panels[0].figure.supylabel("mean member accuracy (%)")
+    return panels[0]
 
 
 def _scatter(axes: Any, row: Row, across: tuple[str, str], up: tuple[str, str]) -> None:
@@ -208,7 +265,7 @@ def _scatter(axes: Any, row: Row, across: tuple[str, str], up: tuple[str, str]) 
             ]
             known = [(x, y) for x, y in epochs if x is not None and y is not None]
             label = f" {domain_label(domain, record['domains'])}" if record is row.records[0] else None
-            axes.scatter([x for x, _ in known], [y for _, y in known], s=14, label=label, **style_of(number))
+            axes.scatter([x for x, _ in known], [y for _, y in known], s=14, label=label, **figures.style_of(number))
             points += known
     if len(points) > 2 and np.ptp(points, axis=0).all():
         pearson, spearman = (test(*np.transpose(points)) for test in (stats.pearsonr, stats.spearmanr))
@@ -220,13 +277,11 @@ def _scatter(axes: Any, row: Row, across: tuple[str, str], up: tuple[str, str]) 
 
 def paper_figures(row: Row) -> Iterator[Plot]:
     yield "epochs", f"{row.name}: accuracy by epoch, seed {row.seeds[0]}", _by_epoch(row)
-    figure, panels = new_figure(11.5, 4.2, columns=3)
+    panels = new_axes(11.5, 4.2, columns=3)
     for axes, name in zip(panels, ("cross_entropy", "member_entropy", "diversity"), strict=True):
         _scatter(axes, row, ("tuning", "clesp_loss"), ("tuning", name))
-    add_legend(panels[0])
-    yield "loss", f"{row.name}: what the CLESP loss tracks", figure
+    yield "loss", f"{row.name}: what the CLESP loss tracks", panels[0]
     if "validation" in row.records[0]["domains"][0]["epochs"][0]:
-        figure, (axes,) = new_figure(4.8, 4.2)
+        axes = new_axes(4.8, 4.2)
         _scatter(axes, row, ("validation", "cross_entropy"), ("evaluation", "cross_entropy"))
-        add_legend(axes)
-        yield "validation", f"{row.name}: validation against evaluation loss", figure
+        yield "validation", f"{row.name}: validation against evaluation loss", axes

@@ -1,21 +1,13 @@
 """Uncertainty of a difference between methods. Arrays are (runs, corruptions)."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import special
 
 RESAMPLES = 10_000
 
 
-class PairedTest(NamedTuple):
-    low: float
-    high: float
-    p_value: float
-
-
-def paired_test(errors: np.ndarray, baseline: np.ndarray) -> PairedTest | None:
-    """Student's paired t-test over corruptions, each averaged over its runs, with the 95% interval."""
+def paired_test(errors: np.ndarray, baseline: np.ndarray) -> tuple[float, float, float] | None:
+    """Student's paired t-test over corruptions, each averaged over its runs: the 95% interval's ends, and p."""
     differences = errors.mean(0) - baseline.mean(0)
     count, mean = len(differences), differences.mean()
     if count < 2:
@@ -23,7 +15,7 @@ def paired_test(errors: np.ndarray, baseline: np.ndarray) -> PairedTest | None:
     standard_error = differences.std(ddof=1) / np.sqrt(count)
     half_width = special.stdtrit(count - 1, 0.975) * standard_error
     p_value = 2 * special.stdtr(count - 1, -abs(mean) / standard_error) if standard_error else float(mean == 0)
-    return PairedTest(mean - half_width, mean + half_width, p_value)
+    return mean - half_width, mean + half_width, p_value
 
 
 def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:

@@ -240,7 +240,7 @@ def against(comparison: Comparison, baseline: int) -> Grid:
             figures[1] = _interval(*statistics.paired_bootstrap(ours - theirs))
             figures[4] = _interval(*statistics.interval(unpaired.means(ours) - unpaired.means(theirs, True)))
         if ours.size and (test := statistics.paired_test(ours, theirs)):
-            figures[2:4] = _interval(test.low, test.high), f"{test.p_value:.2g}"
+            figures[2:4] = _interval(*test[:2]), f"{test[2]:.2g}"
         cells.append([comparison.rows[number].name, str(len(ours)), *figures])
     header = ["method", "seeds", "difference", "95% paired bootstrap", "95% t interval", "p", "paper's bootstrap"]
     notes = [
@@ -268,11 +268,6 @@ def mark_significant(grid: Grid, comparison: Comparison, baseline: int) -> None:
 def _across(comparison: Comparison, title: str, values: pd.DataFrame, sign: int) -> Grid:
     columns = [_figures(str(heading), column, 1, sign) for heading, column in values.items()]
     return as_grid(title, labels_of(comparison, in_print=True), columns)
-
-
-def by_round(comparison: Comparison) -> Grid:
-    values = comparison.by_row(across="round").add_prefix("Round ").assign(Mean=comparison.by_row())
-    return _across(comparison, f"Mean {comparison.metric.word} (%) by round", values, comparison.metric.sign)
 
 
 def forgetting(comparison: Comparison) -> Grid:
@@ -307,19 +302,20 @@ def offline_gains(comparison: Comparison) -> Grid:
 
 def further_tables(comparison: Comparison, baseline: int | None, scores: Sequence[str]) -> dict[str, Grid]:
     """Those that follow the main table, by the names of their files."""
-    grids: dict[str, Grid] = {}
+    grids, metric = dict[str, Grid](), comparison.metric
     if not comparison.has_labels:
         return grids
     if len(comparison.facts["members"]) > 1:
-        title = f"Mean {comparison.metric.word} in %, of the ensemble and of each member"
+        title = f"Mean {metric.word} in %, of the ensemble and of each member"
         grids["members"] = table(comparison, title, ["mean", "members", "sd", "seeds", "time", "trained", "uses"])
     if baseline is not None and len(comparison.rows) > 1:
         grids["test"] = against(comparison, baseline)
     if comparison.frame["round"].max() > 1:
-        grids["rounds"] = by_round(comparison)
+        values = comparison.by_row(across="round").add_prefix("Round ").assign(Mean=comparison.by_row())
+        grids["rounds"] = _across(comparison, f"Mean {metric.word} (%) by round", values, metric.sign)
     if comparison.frame["clean"].notna().any():
         grids["forgetting"] = forgetting(comparison)
-    if comparison.metric.name == "miou":
+    if metric.name == "miou":
         grids["classes"] = by_class(comparison)
     if comparison.facts["setting"] == "offline":
         grids["gains"] = offline_gains(comparison)

@@ -120,21 +120,24 @@ class Report:
             drawn.append(save(ablation_plots(ablation), ablation.comparison, folder / f"ablation{number}"))
         return drawn
 
-    def write(self, out: Path, plots: bool) -> None:
-        fragments, in_print = {}, []
+    def _fragments(self) -> dict[str, tuple[str, Grid]]:
+        """The tables for print, each with its label, by the stem of its file."""
+        fragments = {}
         for number, (each, baseline) in enumerate(zip(self.comparisons, self.baselines, strict=True), 1):
             grid = self._marked(tables.printed_table(each, self.columns), each, baseline)
-            further = self.further[number - 1]
             fragments[f"table{number}"] = _label(each), grid
-            fragments |= {f"{name}{number}": (f"{name}-{_label(each)}", other) for name, other in further.items()}
-            in_print += [grid, *further.values()]
-        ablation_tables = self.sections[len(self.comparisons) :]
-        for number, (ablation, (grid,)) in enumerate(zip(self.ablations, ablation_tables, strict=True), 1):
-            fragments[f"ablation{number}"] = _label(ablation.comparison, ablation.keys), grid
-            in_print.append(grid)
+            for name, other in self.further[number - 1].items():
+                fragments[f"{name}{number}"] = f"{name}-{_label(each)}", other
+        for number, ablation in enumerate(self.ablations, 1):
+            label = _label(ablation.comparison, ablation.keys)
+            fragments[f"ablation{number}"] = label, ablations.table(ablation, self.columns)
+        return fragments
+
+    def write(self, out: Path, plots: bool) -> None:
         overview = [summary] if (summary := tables.side_by_side(self.comparisons, self.rows)) else []
-        _write_fragments(out / "tables", fragments | ({"summary": ("summary", summary)} if summary else {}))
-        write_text(out / "report.tex", formats.latex_document(overview + in_print, self.problems))
+        fragments = ({"summary": ("summary", summary)} if summary else {}) | self._fragments()
+        _write_fragments(out / "tables", fragments)
+        write_text(out / "report.tex", formats.latex_document([grid for _, grid in fragments.values()], self.problems))
         grids = [grid for section in self.sections for grid in section]
         write_text(out / "report.md", formats.markdown(grids + overview, self.problems))
         write_text(out / "report.csv", self._csv())

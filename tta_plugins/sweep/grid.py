@@ -116,17 +116,10 @@ class Job:
         return (self.folder / record.RESULTS).exists()
 
     @property
-    def state(self) -> str:
-        return "finished" if self.finished else "resume" if (self.folder / record.LOG).exists() else "new"
-
-    @property
     def gpu(self) -> int | None:
         """The number that its DEVICE names, if any."""
         number = self.config.values["DEVICE"].partition(":")[2]
         return int(number) if number else None
-
-    def write_plan(self) -> None:
-        write_text(self.plan, self.config.to_yaml())
 
 
 def run_plan(plan: Path) -> int:
@@ -164,7 +157,7 @@ def plan_sweep(name: str, overrides: Layer) -> tuple[list[Job], dict[str, str]]:
 
 def write_plans(jobs: list[Job]) -> None:
     for job in jobs:
-        job.write_plan()
+        write_text(job.plan, job.config.to_yaml())
     for save_dir in {job.folder.parent for job in jobs}:
         here = sorted((job for job in jobs if job.folder.parent == save_dir), key=lambda job: job.place)
         if keys := list(dict.fromkeys(key for job in here for key in job.grid_keys)):

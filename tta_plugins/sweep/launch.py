@@ -75,7 +75,8 @@ def _announce(jobs: list[Job]) -> list[Job]:
 def list_jobs(jobs: list[Job]) -> None:
     pending = _announce(jobs)
     for job in jobs:
-        print(f"{job.state:<8} {job.folder}  {job.title}")
+        state = "finished" if job.finished else "resume" if (job.folder / record.LOG).exists() else "new"
+        print(f"{state:<8} {job.folder}  {job.title}")
     if len(pending) < len(jobs):
         print("A dry run loads nothing, so it does not check finished runs against their weights, code and images.")
 

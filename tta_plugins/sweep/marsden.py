@@ -102,19 +102,6 @@ def known_to(node: CfgNode, values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class _Guest:
-    """All that the host's runner uses of a method: `reset`, and a call that gives scores."""
-
-    def __init__(self, loop: OnlineLoop) -> None:
-        self.adapter, self.device, self.combine = loop.adapter, loop.inputs.device, loop.combine
-
-    def reset(self) -> None:
-        self.adapter.reset()
-
-    def __call__(self, images: Tensor) -> Tensor:
-        return losses.combine(self.adapter.step(images.to(self.device)), self.combine).to(images.device)
-
-
 def run(checkout: Path, config: Config) -> None:
     values = host_values(config)
     with device.explaining_memory_errors():
@@ -124,8 +111,12 @@ def run(checkout: Path, config: Config) -> None:
     name = config.cfg.MODEL.ADAPTATION.rpartition(":")[2].lower()
     name = f"tta_plugins_{name}" if name in registry.registered_names() else name
 
-    def construct(**offered: Any) -> _Guest:
-        return _Guest(loop)
+    def guest(images: Tensor) -> Tensor:
+        return losses.combine(loop.adapter.step(images.to(loop.inputs.device)), loop.combine).to(images.device)
+
+    def construct(**offered: Any) -> Any:
+        vars(guest)["reset"] = loop.adapter.reset  # all else that the host's runner uses of a method
+        return guest
 
     construct.__name__ = name
     registry.register(construct)

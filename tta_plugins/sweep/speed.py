@@ -46,6 +46,7 @@ def _warm_up_and_timed(inputs: Inputs, steps: int) -> tuple[Samples, Samples]:
     return samples.take(positions[:size]), samples.take(positions[size:])
 
 
+@logged_warnings()
 def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
     with device.explaining_memory_errors(), TemporaryDirectory() as folder:
         inputs = Inputs(load_config(path, *layers))
@@ -60,6 +61,7 @@ def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
     return Measurement(rate, checkpoint.peak_memory_mb, outside, device.describe(inputs.device))
 
 
+@logged_warnings()
 def measure_marsden(checkout: Path, path: Path, layers: list[Layer], steps: int) -> Measurement | None:
     """The framework's own class on each of the same members and batches; None if it has no such method."""
     config = load_config(path, *layers, _WITHOUT_OUR_SWITCHES)
@@ -95,15 +97,10 @@ def measure_marsden(checkout: Path, path: Path, layers: list[Layer], steps: int)
     return Measurement(rate, device.peak_memory_mb(inputs.device), None, device.describe(inputs.device))
 
 
-def _without_deprecations(function: Callable[..., Any], *arguments: Any) -> Any:
-    with logged_warnings():
-        return function(*arguments)
-
-
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, fresh_processes()) as pool:
         try:
-            return pool.submit(_without_deprecations, function, *arguments).result()
+            return pool.submit(function, *arguments).result()
         except BrokenProcessPool as error:
             raise UserError("A measurement was killed, perhaps for lack of memory. Lower --batch-sizes.") from error
 

@@ -9,6 +9,7 @@ import pytest
 
 from tta_plugins import NormTuning, Optim, Option, UserError, cli, entropy
 from tta_plugins.config.files import read_overrides
+from tta_plugins.report import figures
 from tta_plugins.report.collect import collect
 from tta_plugins.report.comparison import compare
 from tta_plugins.report.plots import comparison_plots
@@ -92,7 +93,9 @@ def test_the_batch_size_can_be_ablated(swept, command):
 
 def test_namesakes_get_markers_and_labels_of_their_own_beside_the_data(swept):
     (comparison,) = compare(collect(swept / "a", submissions=False)[0])
-    figure = next(figure for name, _, figure in comparison_plots(comparison, None) if name == "stream")
+    plot = next(plot for plot in comparison_plots(comparison, None) if plot[0] == "stream")
+    figures.save([plot], comparison, Path("plots/table"))
+    figure = plot[2].figure
     figure.draw_without_rendering()
     (axes,), (legend,) = figure.axes, figure.legends
     assert (

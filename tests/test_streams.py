@@ -12,7 +12,6 @@ from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.images import ArrayImages
 from tta_plugins.data.streams import choose_images, dirichlet_order, order_stage
 from tta_plugins.names import SETTINGS
-from tta_plugins.run.plan import stream_of
 
 LABELS = np.random.default_rng(0).permutation(np.arange(240) % 3)
 
@@ -23,12 +22,12 @@ def loaded(**values):
 
 
 def config(**values):
-    return stream_of(loaded(**values))
+    return loaded(**values).stream
 
 
 def titles(**values):
     cfg = loaded(**values)
-    return " ".join("|" * stage.reset + stage.title for stage in streams.plan(stream_of(cfg), cfg.cfg.CORRUPTION.TYPE))
+    return " ".join("|" * stage.reset + stage.title for stage in streams.plan(cfg.stream, cfg.cfg.CORRUPTION.TYPE))
 
 
 @given(

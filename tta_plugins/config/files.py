@@ -152,9 +152,8 @@ def _places(name: str | Path, beside: Path) -> list[Path]:
     return [beside / path, *([path, PACKAGED_CONFIGS.joinpath(*path.parts[1:])] if path.parts[:1] == ("cfgs",) else [])]
 
 
-def _take_bases(layer: Layer) -> list[str]:
-    named = layer.pop("_BASE_", "") or []
-    return [str(name) for name in (named if isinstance(named, list) else [named])]
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _layer(file: Path) -> Layer:
@@ -209,7 +208,7 @@ def read_layers(path: Path) -> list[tuple[str, Layer]]:
             raise UserError(f"{path} inherits from too many files: the limit is {MOST_FILES}.")
         if file.is_file() or _names_a_method(file):
             layer = _layer(file)
-            bases = [find_config(name, file.parent) for name in _take_bases(layer)]
+            bases = [find_config(str(name), file.parent) for name in as_list(layer.pop("_BASE_", "") or [])]
         else:
             layer, bases = {}, _parts(file)
         layers.append((str(file), layer))

@@ -21,6 +21,7 @@ from tta_plugins.core.method import Method
 from tta_plugins.core.optim import Optim
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.registry import dataset_class, dataset_name
+from tta_plugins.data.streams import Stream
 from tta_plugins.declarations import MIRROR, Option, argument_defaults, options_of, titles
 from tta_plugins.errors import UserError, explaining, unknown
 from tta_plugins.methods.views import PerMemberWithViews
@@ -113,6 +114,10 @@ class Config:
     @property
     def dataset(self) -> type[Dataset]:
         return dataset_class(self.values["CORRUPTION.DATASET"])
+
+    @cached_property
+    def stream(self) -> Stream:
+        return Stream(self.values, bool(self.dataset.severities))
 
     @property
     def revision(self) -> int:

@@ -26,24 +26,21 @@ def method_names() -> list[str]:
     return list(_references())
 
 
+def reference_of(name: str) -> str:
+    """`module:Class`, for a standard name."""
+    return _references().get(name, name.removeprefix("python:"))
+
+
 def standard_name(name: str, also: Iterable[str] = ()) -> str:
     if name.lower().startswith("python:"):
         return "python:" + name[len("python:") :]
     return choose("method (MODEL.ADAPTATION)", PEERS_NAMES.get(name.lower(), name), [*_references(), *also])
 
 
-def _reference(name: str) -> str:
-    return _references().get(name, name.removeprefix("python:"))
-
-
-def module_of(name: str) -> str:
-    return _reference(standard_name(name)).partition(":")[0]
-
-
 def method_class(name: str) -> type[Method]:
     name = standard_name(name)
     with explaining(f"The method '{name}' is broken", UserError):
-        found = import_object(_reference(name))
+        found = import_object(reference_of(name))
         if not (inspect.isclass(found) and issubclass(found, ModelMethod | EnsembleMethod)):
             raise UserError("It is not a subclass of tta_plugins.ModelMethod or EnsembleMethod.")
         if inspect.isabstract(found):

@@ -11,6 +11,8 @@ from torchvision.transforms import v2
 from tta_plugins.core.export import ordinary_copy
 from tta_plugins.core.losses import entropy
 from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.norm import norm_parameters, use_batch_statistics
+from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import option
 from tta_plugins.errors import UserError
 from tta_plugins.models.member import Member
@@ -45,12 +47,14 @@ class FeatureMethod(ModelMethod):
             head.bias.add_(head.weight @ shift.to(head.weight))
         return copy
 
-    def identity_predictor(self) -> nn.Linear:
-        """A layer to put before the head, which at first changes nothing."""
+    def train_with_predictor(self, optim: Optim, lr_factor: float) -> None:
+        """The norm layers, on batch statistics, and a layer to put before the head, which at first changes nothing."""
+        use_batch_statistics(self.model)
         with same_draws():
-            predictor = nn.Linear(self.width, self.width, bias=False)
-        nn.init.eye_(predictor.weight)
-        return predictor.to(self.model.mean.device)
+            self.predictor = nn.Linear(self.width, self.width, bias=False).to(self.model.mean.device)
+        (weight,) = self.predictor.parameters()
+        nn.init.eye_(weight)
+        self.optimizer = optim([*norm_parameters(self.model), weight], {weight: lr_factor * optim.lr})
 
 
 @contextmanager

@@ -62,12 +62,6 @@ def count_adapting(model: nn.Module) -> tuple[int, int]:
     return sum(flag or bool(statistics_in_use(layer)) for layer, flag in zip(layers, learns, strict=True)), len(layers)
 
 
-def warn_without_batch_norm(model: nn.Module, method: str) -> None:
-    warn_of_other_norm_layers(model)
-    if not batch_norms(model):
-        warnings.warn(f"A member has no BatchNorm statistics to replace: on it, {method} equals source.", stacklevel=3)
-
-
 def norm_parameters(model: nn.Module, skip: Callable[[str], bool] = lambda name: False) -> list[nn.Parameter]:
     """Scale and shift of every norm layer whose name `skip` lets through."""
     layers = [layer for name, layer in model.named_modules() if isinstance(layer, NORM_LAYERS) and not skip(name)]

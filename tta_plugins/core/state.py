@@ -87,11 +87,12 @@ class Stateful(nn.Module):
                 state[f"{kwargs.get('prefix', '')}{name}.kept_images"] = list(part.items)
         return state
 
+    @one_at_a_time
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        with torch.inference_mode(False):  # tensors that were loaded in that mode could take no part in learning
-            plain: Any = copy(state_dict)  # which keeps the versions that torch notes beside the values
-            plain.update(tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, dict(state_dict)))
-            return super().load_state_dict(plain, *args, **kwargs)
+        """Tensors that were made in inference mode could take no part in learning, so they are copied."""
+        plain: Any = copy(state_dict)  # which keeps the versions that torch notes beside the values
+        plain.update(tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, dict(state_dict)))
+        return super().load_state_dict(plain, *args, **kwargs)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -118,8 +119,8 @@ def keeping(name: str) -> Callable[[Class], Class]:
     """Puts an attribute that is no tensor, such as a count, into the state dict of a class."""
 
     def keep(kind: Any) -> Any:
-        kind.get_extra_state = lambda self: getattr(self, name)
-        kind.set_extra_state = lambda self, state: setattr(self, name, state)
+        kind.get_extra_state = lambda self: copy(getattr(self, name))
+        kind.set_extra_state = lambda self, state: setattr(self, name, copy(state))
         return kind
 
     return keep

@@ -3,13 +3,12 @@
 import re
 import signal
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tta_plugins.data.dataset import Dataset
@@ -54,14 +53,22 @@ def _leave_requeueing(worker: int) -> None:
 
 
 @dataclass(frozen=True)
-class Batches:
-    """Can be iterated again and again."""
+class Batches(Sequence[Any]):
+    """Read anew each time."""
 
     samples: Samples
     size: int
     device: torch.device
     workers: int = 0
     any_shape: bool = False  # for batches of one
+    with_labels: bool = False  # only source images are ever served so
+
+    def __len__(self) -> int:
+        return -(-len(self.samples) // self.size)
+
+    def __getitem__(self, number: Any) -> Any:
+        first = range(0, len(self.samples), self.size)[number]
+        return next(iter(replace(self, samples=self.samples.take(slice(first, first + self.size)), workers=0)))
 
     def _read(self, loaded: list[Any], shape: tuple[int, ...], first: int) -> Any:
         """The bytes of one batch. An error is returned, since from a worker it would come wrapped in a traceback."""
@@ -76,7 +83,7 @@ class Batches:
                 return UserError(f"{where} has the shape {image.shape}, not {shape}.")
         return torch.from_numpy(np.stack(images))
 
-    def __iter__(self) -> Iterator[Tensor]:
+    def __iter__(self) -> Iterator[Any]:
         samples = self.samples
         loaded = [source.load(int(samples.indices.max()) + 1) for source in samples.sources]
         read = partial(self._read, loaded, samples.sources[samples.domains[0]][samples.indices[0]].shape)
@@ -86,30 +93,11 @@ class Batches:
             # With its own generator the loader leaves the method's random numbers alone.
             options: dict[str, Any] = dict(generator=torch.Generator(), worker_init_fn=_leave_requeueing)
             loader = DataLoader(firsts, None, num_workers=min(self.workers, usable_cpus()), collate_fn=read, **options)
-        for batch in loader:
+        for batch, labels in zip(loader, torch.from_numpy(samples.labels).split(self.size), strict=True):
             if isinstance(batch, UserError):
                 raise batch
-            yield batch.to(self.device).permute(0, 3, 1, 2) / 255
-
-
-@dataclass(frozen=True)
-class LabelledBatches(Sequence[tuple[Tensor, Tensor]]):
-    """Pairs of images and labels. Only source images are ever served so."""
-
-    batches: Batches
-
-    def __len__(self) -> int:
-        return -(-len(self.batches.samples) // self.batches.size)
-
-    def __getitem__(self, number: Any) -> Any:
-        whole = self.batches
-        first = range(0, len(whole.samples), whole.size)[number]
-        samples = whole.samples.take(slice(first, first + whole.size))
-        return next(iter(LabelledBatches(Batches(samples, whole.size, whole.device))))
-
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        labels = torch.from_numpy(self.batches.samples.labels).to(self.batches.device)
-        return zip(self.batches, labels.split(self.batches.size), strict=True)
+            images = batch.to(self.device).permute(0, 3, 1, 2) / 255
+            yield (images, labels.to(self.device)) if self.with_labels else images
 
 
 MOST_IMAGES = 100_000  # where all are asked for; Marsden and Döbler's prototypes stop there too

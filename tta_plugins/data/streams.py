@@ -12,38 +12,21 @@ from tta_plugins.names import CLEAN, GRADUAL, SPLITS, UNLABELLED, domain_title
 from tta_plugins.utils.files import fingerprint
 
 
-@dataclass(frozen=True)
 class Stream:
     """All that decides which images come, and in what order."""
 
-    setting: str = "continual"
-    severities: tuple[int, ...] = (5,)  # none, for a data set without
-    seed: int = 1
-    count: int = -1  # images per domain; -1 for all
-    subset: str = "first"
-    shuffle: bool = False
-    dirichlet: float = 0.0
-    rounds: int = 1
-    shuffle_order: bool = False
-    peer: str = "none"
-    offset: int = 0  # images that are skipped at the start of each domain
-
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any], has_severities: bool) -> "Stream":
+    def __init__(self, keys: Mapping[str, Any], has_severities: bool) -> None:
         """From a config's values by their dotted names, as a run has them and as `verify` reads them."""
-        return cls(
-            setting=keys["SETTING"],
-            severities=tuple(keys["CORRUPTION.SEVERITY"]) if has_severities else (),
-            seed=keys["RNG_SEED"],
-            count=keys["CORRUPTION.NUM_EX"],
-            subset=keys["CORRUPTION.SUBSET"],
-            shuffle=keys["TEST.SHUFFLE"],
-            dirichlet=keys["TEST.DELTA_DIRICHLET"],
-            rounds=keys["CORRUPTION.ROUNDS"],
-            shuffle_order=keys["CORRUPTION.SHUFFLE_ORDER"],
-            peer=keys["PEER"],
-            offset=keys.get("CORRUPTION.OFFSET", 0),
-        )
+        self.setting, self.peer, self.seed = keys["SETTING"], keys["PEER"], keys["RNG_SEED"]
+        self.count, self.subset = keys["CORRUPTION.NUM_EX"], keys["CORRUPTION.SUBSET"]
+        self.offset = keys.get("CORRUPTION.OFFSET", 0)
+        self.end = -1 if self.count == -1 else self.offset + self.count  # how many images a domain must have
+        self.shuffle, self.dirichlet = keys["TEST.SHUFFLE"], keys["TEST.DELTA_DIRICHLET"]
+        self.rounds, self.shuffle_order = keys["CORRUPTION.ROUNDS"], keys["CORRUPTION.SHUFFLE_ORDER"]
+        severities = keys["CORRUPTION.SEVERITY"] if has_severities else []
+        is_gradual = "gradual" in self.setting and len(severities) == 1
+        self.levels = list(GRADUAL if is_gradual else severities or [0])  # that each corruption goes through
+        self.severity_outside = self.peer in ("tent", "cotta")
 
     def design(self) -> dict[str, Any]:
         """What runs that differ by seed alone have in common, as a record states it."""
@@ -57,21 +40,6 @@ class Stream:
             "dirichlet": self.dirichlet,
             "nesting": self.peer if self.severity_outside and len(self.levels) > 1 else "marsden",
         } | ({"offset": self.offset} if self.offset else {})
-
-    @property
-    def end(self) -> int:
-        """How many images a domain must have; -1 if all are taken."""
-        return -1 if self.count == -1 else self.offset + self.count
-
-    @property
-    def levels(self) -> list[int]:
-        """The severities that each corruption goes through."""
-        gradual = "gradual" in self.setting and len(self.severities) == 1
-        return list(GRADUAL if gradual else self.severities or [0])
-
-    @property
-    def severity_outside(self) -> bool:
-        return self.peer in ("tent", "cotta")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,15 @@ import numpy as np
 
 from tta_plugins.data.streams import open_set_design
 from tta_plugins.errors import UserError
-from tta_plugins.leaderboard.verify_config import Keys, check_config, read_keys, require_equal
-from tta_plugins.leaderboard.verify_stream import by_domain, check_stream, local_dataset
+from tta_plugins.leaderboard.verify_config import (
+    Keys,
+    by_domain,
+    check_config,
+    check_stream,
+    local_dataset,
+    read_keys,
+    require_equal,
+)
 from tta_plugins.migrate.records import starts_unadapted
 from tta_plugins.names import RULES
 from tta_plugins.records import health, predictions

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any, cast
 
@@ -201,10 +201,6 @@ class Adapted(Adapter):
         """A copy, which later calls leave alone. Only with `images=True` does it hold images of the stream."""
         state = super().state_dict(*args, images=images, **kwargs)
         return state if args or kwargs else deepcopy(state)
-
-    @one_at_a_time
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def get_extra_state(self) -> Any:
         return super().get_extra_state() | {"models": self.models, "batch_size": self._batch_size}

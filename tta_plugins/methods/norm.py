@@ -1,5 +1,6 @@
 """No learning: the model as it was trained, or with new BatchNorm statistics (Schneider et al., arXiv:2006.16971)."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -24,29 +25,32 @@ class Source(ModelMethod):
 class Norm(Source):
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        norm.warn_without_batch_norm(model, "norm")
-        norm.use_batch_statistics(model)
+        norm.warn_of_other_norm_layers(model)
+        if not norm.batch_norms(model):
+            message = f"A member has no BatchNorm statistics to replace: on it, {self.declared.name} equals source."
+            warnings.warn(message, stacklevel=2)
+        norm.use_statistics(model, self.statistics())
+
+    def statistics(self) -> norm.Statistics | None:
+        return norm.batch_statistics
 
 
 @register("norm_alpha", "Norm-alpha")
-class NormAlpha(Source):
+class NormAlpha(Norm):
     batch_share = BATCH_ALPHA
 
-    def __init__(self, model: nn.Module, **options: Any) -> None:
-        super().__init__(model, **options)
-        norm.warn_without_batch_norm(model, "norm_alpha")
-        norm.use_statistics(model, partial(norm.blended_statistics, self.batch_share))
+    def statistics(self) -> norm.Statistics:
+        return partial(norm.blended_statistics, self.batch_share)
 
 
 @register("norm_ema", "Norm-EMA")
-class NormEMA(Source):
+class NormEMA(Norm):
     """A moving average, as in Marsden and Döbler's framework. A batch enters it before it is predicted."""
 
     predicts_first = False
 
-    def __init__(self, model: nn.Module, **options: Any) -> None:
-        super().__init__(model, **options)
-        norm.warn_without_batch_norm(model, "norm_ema")
+    def statistics(self) -> None:
+        return None
 
     def adapt(self, images: Tensor) -> Tensor:
         with torch.no_grad(), norm.using(norm.tracking_statistics, self.model):

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from tta_plugins.core.features import FeatureMethod
 from tta_plugins.core.losses import kl_divergence
-from tta_plugins.core.norm import norm_parameters, use_batch_statistics
 from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import AUTO, option, register
 from tta_plugins.models.anatomy import is_transformer
@@ -44,15 +43,12 @@ class SPA(FeatureMethod):
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2.5e-3, nesterov=False), **options: Any) -> None:
         super().__init__(model, **options)
-        use_batch_statistics(model)
         published = (0.2, 0.4, 5.0) if is_transformer(model) else (0.1, 0.1, 10.0)
         self.mask_share, self.noise_share, factor = (
             usual if isinstance(given, str) else given
             for given, usual in zip((self.mask_share, self.noise_share, self.predictor_factor), published, strict=True)
         )
-        self.predictor = self.identity_predictor()
-        rates = dict.fromkeys(self.predictor.parameters(), factor * optim.lr)
-        self.optimizer = optim([*norm_parameters(model), *rates], rates)
+        self.train_with_predictor(optim, factor)
         start = torch.full((PATCHES, PATCHES), math.sqrt(self.noise_share), device=self.model.mean.device)
         self.noise_roots = nn.Parameter(start)
         self.adversary = Optim("SGD", 1.0, nesterov=False)([self.noise_roots])

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tta_plugins.core.ensemble import PerMember
 from tta_plugins.core.optim import without_autocast
+from tta_plugins.core.state import keeping
 from tta_plugins.methods.roid import ROID, correct_prior
 from tta_plugins.models import filters
 
@@ -21,6 +22,7 @@ CONCENTRATION_PENALTY = 0.15  # for each factor of e by which votes match more o
 _MOST_SIZES = 16  # of images, whose spectra are remembered
 
 
+@keeping("values")
 class Memory(nn.Module):
     """A value is replaced, and never changed in place. One of another shape starts anew."""
 
@@ -52,12 +54,6 @@ class Memory(nn.Module):
             yield
         finally:
             self.values = before
-
-    def get_extra_state(self) -> Any:
-        return dict(self.values)
-
-    def set_extra_state(self, state: Any) -> None:
-        self.values = dict(state)
 
 
 def view_of(name: str, images: Tensor, memory: Memory) -> Tensor:

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from tta_plugins.core.features import FeatureMethod
 from tta_plugins.core.losses import entropy, kl_divergence
-from tta_plugins.core.norm import norm_parameters, use_batch_statistics
 from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import AUTO, option, register
 from tta_plugins.models.anatomy import is_transformer
@@ -19,12 +18,9 @@ class ZeroSiam(FeatureMethod):
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD", 2.5e-3, nesterov=False), **options: Any) -> None:
         super().__init__(model, **options)
-        use_batch_statistics(model)
         if isinstance(self.predictor_factor, str):
             self.predictor_factor = 1 if is_transformer(model) else 10
-        self.predictor = self.identity_predictor()
-        rates = dict.fromkeys(self.predictor.parameters(), self.predictor_factor * optim.lr)
-        self.optimizer = optim([*norm_parameters(model), *rates], rates)
+        self.train_with_predictor(optim, self.predictor_factor)
 
     def adapt(self, images: Tensor) -> Tensor:
         features, logits = self.embed(images)

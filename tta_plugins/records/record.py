@@ -181,14 +181,11 @@ class Metric(NamedTuple):
 
     name: str
     word: str
+    heading: str
     sign: int  # 1 if lower is better, or else -1
 
-    @property
-    def heading(self) -> str:
-        return self.word.capitalize() if self.word.islower() else self.word
 
-
-METRICS = {"error": Metric("error", "error", 1), "miou": Metric("miou", "mIoU", -1)}
+METRICS = {"error": Metric("error", "error", "Error", 1), "miou": Metric("miou", "mIoU", "mIoU", -1)}
 
 
 def _finite(text: str) -> float:

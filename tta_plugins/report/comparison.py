@@ -43,17 +43,9 @@ class Row:
     renamed: str = ""  # what a report calls its method
     details: list[str] = field(default_factory=list)  # that tell it from its namesakes
 
-    @cached_property
-    def records(self) -> list[Record]:
-        return [run.record for run in self.runs]
-
-    @property
-    def first(self) -> Record:
-        return self.runs[0].record
-
-    @property
-    def seeds(self) -> list[int]:
-        return [record["seed"] for record in self.records]
+    def __post_init__(self) -> None:
+        self.records = [run.record for run in self.runs]
+        self.first, self.seeds = self.records[0], [record["seed"] for record in self.records]
 
     @property
     def method_name(self) -> str:

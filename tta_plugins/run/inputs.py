@@ -1,8 +1,10 @@
 """A run's members and stream, loaded and checked before any adaptation."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from torch import Tensor
 from tta_plugins.config.loading import Config
 from tta_plugins.core.features import CropMethod
 from tta_plugins.data import streams
-from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
+from tta_plugins.data.batches import Batches, Samples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
 from tta_plugins.data.listing import describe_passed_over
@@ -41,7 +43,7 @@ class Inputs:
         request, self.notes = plan.request_of(config), list[str]()
         if not config.dataset.segments:  # whose frames keep their size
             request = plan.request_of(config, *common_framing(self.specs, config.dataset.resizes_as_published))
-        self.stream, self.names = plan.stream_of(config), config.dataset.domain_names(request)
+        self.stream, self.names = config.stream, config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
         self._open(request)
         self.members = [self._load(spec) for spec in self.specs]
@@ -62,7 +64,9 @@ class Inputs:
         if (passed_over := self.dataset.passed_over) is not None:
             self.notes.append(describe_passed_over(passed_over))
         self.clean = self.samples(((CLEAN, 0),)) if cfg.TEST.CLEAN_AFTER else None
-        self.source = self._source() if config.needs_source else None
+        stream, count = [self.samples(stage.domains) for stage in self.stages], cfg.SOURCE.NUM_SAMPLES
+        with_labels = config.method.needs_source_labels
+        self.source = choose_source(self.dataset, stream, count, with_labels) if config.needs_source else None
         # A method that makes crops of its own gets each photograph alone and uncropped. The members then frame it.
         views = config.method_arguments().get("views", 2)
         self.takes_whole_images = issubclass(config.method, CropMethod) and views > 1
@@ -191,9 +195,9 @@ class Inputs:
             message = "The stream is sorted by label, which ruins batch statistics. Set TEST.SHUFFLE True."
             warnings.warn(message, stacklevel=1)
 
-    def _source(self) -> SourceSamples:
-        stream = [self.samples(stage.domains) for stage in self.stages]
-        return choose_source(self.dataset, stream, self.cfg.SOURCE.NUM_SAMPLES, self.config.method.needs_source_labels)
+    def source_batches(self, size: int) -> Sequence[Any]:
+        with_labels = self.config.method.needs_source_labels
+        return replace(self.batches(self.source, size), with_labels=with_labels) if self.source else ()
 
     def stream_batches(self, samples: Samples, size: int) -> Batches:
         if not self.takes_whole_images:

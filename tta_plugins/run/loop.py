@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -19,7 +19,7 @@ from tta_plugins.core.adapter import Adapter
 from tta_plugins.core.monitor import Monitor
 from tta_plugins.core.norm import count_adapting
 from tta_plugins.core.state import optimizers_of
-from tta_plugins.data.batches import LabelledBatches, Samples
+from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage
 from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member, as_outputs
@@ -63,7 +63,7 @@ class OnlineLoop:
         self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
         device.seed_all(cfg.RNG_SEED)
         self.passes = count_passes(inputs.members)  # before a method makes its copies
-        given = {"source": self._source_batches(together), "num_classes": inputs.classes}
+        given = {"source": inputs.source_batches(together), "num_classes": inputs.classes}
         self.adapter = Adapter(*build(inputs.config, inputs.members, given))
         self.steps: Counter[int] = Counter()  # by optimizer, since the stage began
         for number, optimizer in enumerate(self._optimizers()):
@@ -77,12 +77,6 @@ class OnlineLoop:
     def unadapted(self, images: Tensor) -> Tensor:
         with self.adapter.precision(images) if self.cfg.SETTING != "offline" else nullcontext():
             return self.adapter.unadapted(images)
-
-    def _source_batches(self, size: int) -> Iterable[Any]:
-        if not self.inputs.source:
-            return ()
-        batches = self.inputs.batches(self.inputs.source, size)
-        return LabelledBatches(batches) if self.inputs.config.method.needs_source_labels else batches
 
     def describe_members(self) -> list[str]:
         counts = [(member.name, *count_adapting(member)) for member in self.inputs.members]

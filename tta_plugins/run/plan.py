@@ -65,10 +65,6 @@ def hyperparameters(config: Config, has_transformer: bool = True) -> dict[str, A
     return {key: config.values[key] for key in keys}
 
 
-def stream_of(config: Config) -> streams.Stream:
-    return streams.Stream.from_keys(config.values, bool(config.dataset.severities))
-
-
 def request_of(config: Config, members_side: int = 0, resize_crop: ResizeCrop = CENTRE_CROP) -> Request:
     """`members_side` is the image size that the members were trained on, where known."""
     cfg = config.cfg
@@ -76,7 +72,7 @@ def request_of(config: Config, members_side: int = 0, resize_crop: ResizeCrop = 
         root=user_path(cfg.DATA_DIR),
         clean_dir=user_path(cfg.CLEAN_DIR) if cfg.CLEAN_DIR else None,
         domains=cfg.CORRUPTION.TYPE,
-        count=stream_of(config).end,
+        count=config.stream.end,
         takes_first=cfg.CORRUPTION.SUBSET == "first",
         class_names=cfg.CORRUPTION.CLASSES,
         side=cfg.CORRUPTION.IMAGE_SIZE or members_side,
@@ -128,7 +124,7 @@ def describe(cfg: CfgNode) -> str:
 def dry_run(config: Config) -> str:
     lines = [f"{run_name(config.values)} would run in {run_folder(config)}", describe(config.cfg), *config.notes]
     names = config.dataset.domain_names(request_of(config))
-    for number, stage in enumerate(streams.plan(stream_of(config), names), 1):
+    for number, stage in enumerate(streams.plan(config.stream, names), 1):
         domains = " + ".join(domain_title(*domain) for domain in stage.domains)
         lines.append(f"{number:>4}  round {stage.round}  {'reset' if stage.reset else '':<5}  {domains}")
     return "\n".join(lines)

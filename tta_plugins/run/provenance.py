@@ -32,7 +32,7 @@ def _describe_member(member: Member) -> dict[str, Any]:
 
 def method_code(config: Config) -> str | None:
     """A built-in method has its revision instead."""
-    modules = {registry.module_of(config.cfg.MODEL.ADAPTATION), config.method.__module__}
+    modules = {registry.reference_of(config.cfg.MODEL.ADAPTATION).partition(":")[0], config.method.__module__}
     own = sorted(module for module in modules if module.partition(".")[0] != "tta_plugins")
     return fingerprint(*map(code_hash, own)) if own else None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tta_plugins.config import registry
-from tta_plugins.config.files import Layer, find_config, flatten, read_layers, read_mapping
+from tta_plugins.config.files import Layer, as_list, find_config, flatten, read_layers, read_mapping
 from tta_plugins.config.loading import Config, load_config
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.method import Method
@@ -27,10 +27,6 @@ MOST_RUNS = 10_000
 _METHOD = "MODEL.ADAPTATION"
 Axes = dict[str, list[Any]]
 Methods = Sequence[type[Method]]
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ def _sections(content: dict[str, Any], known: Sequence[str], path: Path) -> dict
 def _axes(grid: Any, path: Path) -> Axes:
     if not isinstance(grid or {}, dict):
         raise UserError(f"{path}: GRID must give keys lists of values.")
-    axes = {key: _as_list(values) for key, values in flatten(grid or {}, str(path)).items()}
+    axes = {key: as_list(values) for key, values in flatten(grid or {}, str(path)).items()}
     for key, values in axes.items():
         if not values:
             raise UserError(f"{path}: GRID gives {key} no values.")
@@ -72,7 +68,7 @@ def read_sweep(name: str, overrides: Layer) -> list[Entry]:
     """A config's own GRID replaces the common one key by key, and an override replaces both."""
     path, entries = find_config(name), []
     content = _sections(read_mapping(path), ("CFGS", "GRID"), path)
-    for item in _as_list(content.get("CFGS") or [None]):
+    for item in as_list(content.get("CFGS") or [None]):
         fields = _sections(item, ("CFG", "GRID"), path) if isinstance(item, dict) else {"CFG": item}
         if not isinstance(fields.get("CFG"), str):
             raise UserError(
@@ -95,7 +91,7 @@ def methods_in(entries: Sequence[Entry], overrides: Layer) -> Methods:
         with suppress(UserError):
             layers = [*(layer for _, layer in read_layers(entry.path)), entry.axes, overrides]
             named = [layer[_METHOD] for layer in layers if _METHOD in layer]
-            methods += [registry.method_class(str(name).strip()) for last in named[-1:] for name in _as_list(last)]
+            methods += [registry.method_class(str(name).strip()) for last in named[-1:] for name in as_list(last)]
     return methods
 
 

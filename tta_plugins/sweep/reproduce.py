@@ -7,9 +7,9 @@ from tta_plugins.config.files import PACKAGED_CONFIGS, Layer
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError, choose
 from tta_plugins.names import run_name
-from tta_plugins.records.record import Record, revision_label
+from tta_plugins.records.record import revision_label
 from tta_plugins.report import published
-from tta_plugins.report.comparison import Row
+from tta_plugins.report.comparison import Row, grouped
 from tta_plugins.report.formats import Grid
 from tta_plugins.report.published import Setting, citations, literature
 from tta_plugins.run.plan import hyperparameters
@@ -35,11 +35,6 @@ class Reproduction:
 
     def method_of(self, job: Job) -> str:
         return self.methods[job.place[0]]
-
-    @property
-    def first_jobs(self) -> list[Job]:
-        """One seed of each method that learns nothing."""
-        return [next(job for job in self.jobs if self.method_of(job) == method) for method in self.setting.first]
 
 
 def _changed_keys(job: Job, standard: Job) -> list[str]:
@@ -79,30 +74,24 @@ def describe(planned: Reproduction) -> None:
 
 
 def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> published.Judged:
-    rows: dict[str, Row] = {}
-    methods = {str(job.folder): planned.method_of(job) for job in jobs}
-    for run in launch.finished_runs(jobs, failures):
-        method = methods[run.origin]
-        rows.setdefault(method, Row([], run.record["combine"])).runs.append(run)
-    revisions = {planned.method_of(job): job.config.revision for job in jobs}
-    changed = {
-        method: planned.changed_keys[method] + [line for r in row.records for line in _outdated(r, revisions[method])]
-        for method, row in rows.items()
-    }
+    rows, changed = {}, {}
+    for own in grouped(jobs, planned.method_of):
+        method, revision = planned.method_of(own[0]), own[0].config.revision
+        if runs := launch.finished_runs(own, failures):
+            rows[method] = row = Row(runs, runs[0].record["combine"])
+            outdated = [label for label in map(revision_label, row.records) if label != f"revision {revision}"]
+            changed[method] = planned.changed_keys[method] + [f"a run of {old}, not of {revision}" for old in outdated]
     judged = published.judge(planned.name, planned.setting, rows, changed)
     print(f"\n{judged.grid.to_text()}\n", flush=True)
     return judged
 
 
-def _outdated(record: Record, revision: int) -> list[str]:
-    is_current = record["revision"] == revision and not record["earlier_revisions"]
-    return [] if is_current else [f"a run of {revision_label(record)}, not of {revision}"]
-
-
 def run(planned: Reproduction, run_all: launch.RunAll, force: bool) -> None:
     if force:
         launch.set_aside(planned.jobs)
-    jobs, failures = launch.complete(planned.first_jobs, run_all, force=False)
+    # One seed of each method that learns nothing.
+    first = [next(job for job in planned.jobs if planned.method_of(job) == name) for name in planned.setting.first]
+    jobs, failures = launch.complete(first, run_all, force=False)
     launch.raise_failures(failures)  # the others would fail for the same reason
     judged = _judged(planned, jobs, failures)
     if len(planned.jobs) > len(jobs):

@@ -52,7 +52,7 @@ def take_request(given: Layer, domains: str | None) -> Layer:
 
 
 def _labels(config: Config, dataset: Dataset, names: list[str]) -> list[np.ndarray]:
-    return [dataset.domain(name, plan.stream_of(config).levels[0]).labels for name in names]
+    return [dataset.domain(name, config.stream.levels[0]).labels for name in names]
 
 
 def _has_held_out(config: Config, dataset: Dataset) -> bool:
@@ -120,7 +120,7 @@ def choose_split(config: Config, asked: Config, keys: Layer, needs_labels: bool)
 
 
 def _stream(config: Config, dataset: Dataset) -> list[Samples]:
-    stream, found = plan.stream_of(config), []
+    stream, found = config.stream, []
     for stage in streams.plan(stream, config.dataset.domain_names(plan.request_of(config))):
         sources = [dataset.domain(*domain) for domain in stage.domains]
         found.append(Samples(sources, *order_stage([source.labels for source in sources], stream, dataset.classes)))

@@ -13,7 +13,8 @@ from tta_plugins import UserError
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.cifar import ARCHITECTURES
-from tta_plugins.models.providers import Needs, load_member, parse_member
+from tta_plugins.models.member import Needs
+from tta_plugins.models.providers import load_member, parse_member
 
 # In millions, for 10 and 100 classes, as published with the weights.
 PARAMETERS = {

@@ -7,7 +7,7 @@ from test_runner import interrupt
 
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import split_by_class
-from tta_plugins.records.stopping import Evidence, Rule, decide
+from tta_plugins.records.stopping import Evidence, decide
 from tta_plugins.run import offline
 
 ONE = ("CORRUPTION.TYPE", "pixelate", "CORRUPTION.NUM_EX", 400)
@@ -50,7 +50,8 @@ def test_splits_are_disjoint_balanced_and_seeded(percents, classes, per_class, s
     ],
 )
 def test_stopping_rules(stop, tolerance, history, keep, stops):
-    rule = Rule(stop, patience=2, tolerance=tolerance, agreement=0.95, collapse=0.95)
+    values = dict(STOP=stop, PATIENCE=2, TOLERANCE=tolerance, AGREEMENT=0.95, COLLAPSE=0.95)
+    rule = {f"OFFLINE.{name}": value for name, value in values.items()}
     decision = decide([Evidence(value / 100, value / 100, value, value) for value in history], rule)
     assert (decision.keep, bool(decision.reason)) == (keep, stops)
 

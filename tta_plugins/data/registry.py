@@ -23,13 +23,9 @@ def dataset_name(text: str) -> str:
     """`cifar10`, `cifar10_c` and `CIFAR-10-C` are one data set."""
     if text.lower().startswith(_PLUGIN):
         return _PLUGIN + text[len(_PLUGIN) :]
-    squeezed = dataset_key(text)
-    for name in (squeezed, squeezed + "c"):
-        if name in DATASETS:
-            return name
-    for kind in DATASETS.values():
-        if squeezed in map(dataset_key, (kind.name, *kind.spellings)):
-            return kind.name
+    names = {dataset_key(spelling): kind.name for kind in _KINDS for spelling in (kind.name, *kind.spellings)}
+    if name := names.get(dataset_key(text)) or names.get(dataset_key(text) + "c"):
+        return name
     raise unknown("data set (CORRUPTION.DATASET)", text, DATASETS)
 
 

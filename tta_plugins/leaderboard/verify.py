@@ -6,23 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tta_plugins.data.streams import open_set_design
 from tta_plugins.errors import UserError
-from tta_plugins.leaderboard.verify_config import (
-    Keys,
-    by_domain,
-    check_config,
-    check_stream,
-    local_dataset,
-    read_keys,
-    require_equal,
-)
+from tta_plugins.leaderboard.verify_config import Keys, check_config, check_stream, read_keys, require_equal
 from tta_plugins.migrate.records import starts_unadapted
 from tta_plugins.names import RULES
 from tta_plugins.records import health, predictions
 from tta_plugins.records.predictions import SCORES, Columns, confusion_scores, scores_of
 from tta_plugins.records.record import Record
-from tta_plugins.records.stopping import LABELLED_RULES, Rule, decide, evidence
+from tta_plugins.records.stopping import LABELLED_RULES, decide, evidence
 
 
 def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, Any] | None) -> None:
@@ -34,10 +25,9 @@ def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, A
         require_equal(f"source_{name}{where}", domain[f"source_{name}"], (source or {})[name], "the predictions")
     require_equal(f"source_error{where}", domain["source_error"], domain["source_errors"][combine], "its source_errors")
 
-    rule = Rule.from_keys(keys)
-    with_labels = rule.name in LABELLED_RULES
+    with_labels = keys["OFFLINE.STOP"] in LABELLED_RULES
     require_equal(f"the epochs{where}", [epoch["epoch"] for epoch in epochs], list(range(len(epochs))), "their count")
-    keep, reason = decide([evidence(epoch, with_labels) for epoch in epochs], rule)
+    keep, reason = decide([evidence(epoch, with_labels) for epoch in epochs], keys)
     if len(epochs) - 1 > keys["OFFLINE.EPOCHS"] or not (reason or len(epochs) - 1 == keys["OFFLINE.EPOCHS"]):
         raise UserError(f"the number of epochs{where} does not follow from the stopping rule")
     require_equal(f"kept_epoch{where}", domain["kept_epoch"], keep, "the stopping rule")
@@ -132,7 +122,9 @@ def _check_domains(record: Record, keys: Keys, columns: Columns) -> list[str]:
         raise UserError(f"a prediction is not a class from 0 to {MOST_CLASSES - 1:,}")
     offline, has_source = record["setting"] == "offline", "source_members" in columns
     unadapted = columns | {name: columns[stored] for stored, name in predictions.OF_SOURCE.items() if has_source}
-    for domain, rows in zip(record["domains"], by_domain(columns, len(record["domains"])), strict=True):
+    order = np.argsort(columns["domain"], kind="stable")
+    by_domain = np.split(order, np.searchsorted(columns["domain"][order], range(1, len(record["domains"]))))
+    for domain, rows in zip(record["domains"], by_domain, strict=True):
         _check_domain(domain, predictions.select(columns, rows), record["combine"])
         if offline:
             source = predictions.errors(predictions.select(unadapted, rows), record["combine"]) if has_source else None
@@ -160,11 +152,9 @@ def check_run(record: Record, config: bytes, predicted: bytes, data_dir: Path | 
         check_config(record, keys)
         segments = record["metric"] == "miou"
         unchecked = _check_matrices(record, columns) if segments else _check_domains(record, keys, columns)
-        widened = {"CORRUPTION.CLASSES": record["classes"]} if "classes" in record else {}
         if ("skipped" in columns) != ("time_limit" in record):
             raise UserError("the predictions and the record disagree on whether there was a time limit")
-        local = local_dataset(data_dir, keys | widened) if data_dir and not open_set_design(keys) else None
-        unchecked += check_stream(record, keys, columns, local)
+        unchecked += check_stream(record, keys, columns, data_dir)
     except UserError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:  # a stranger's plain data

@@ -113,7 +113,7 @@ def _check_built_in(record: Record) -> None:
         raise UserError(f"passes is {passes}, which {name} cannot have")
 
 
-def local_dataset(root: Path, keys: Keys) -> Dataset:
+def _local_dataset(root: Path, keys: Keys) -> Dataset:
     if keys["CORRUPTION.DATASET"] not in DATASETS:
         raise UserError(f"this release cannot read the data set {keys['CORRUPTION.DATASET']!r} to check the labels")
     kind = DATASETS[keys["CORRUPTION.DATASET"]]
@@ -131,12 +131,6 @@ def _labels_of(dataset: Dataset, name: str, severity: int) -> np.ndarray:
     if name not in known or severity not in (dataset.severities or [0]):
         raise UserError(f"the data in {dataset.root} has no domain {name!r} at severity {severity}")
     return dataset.domain(name, severity).labels
-
-
-def by_domain(columns: Columns, count: int) -> list[np.ndarray]:
-    """The rows of each domain."""
-    order = np.argsort(columns["domain"], kind="stable")
-    return np.split(order, np.searchsorted(columns["domain"][order], range(1, count)))
 
 
 def _planned(record: Record, keys: Keys) -> tuple[Stream, list[streams.Stage]]:
@@ -219,8 +213,11 @@ def _check_order(part: Columns, labels: list[np.ndarray], stream: Stream, classe
         raise UserError("the predictions are not of the images, or not in the order, that the config and seed give")
 
 
-def check_stream(record: Record, keys: Keys, columns: Columns, local: Dataset | None) -> list[str]:
-    """Returns what could not be checked. `local` is a copy of the data."""
+def check_stream(record: Record, keys: Keys, columns: Columns, data_dir: Path | None) -> list[str]:
+    """Returns what could not be checked."""
+    is_open = streams.open_set_design(keys)
+    widened = {"CORRUPTION.CLASSES": record["classes"]} if "classes" in record else {}
+    local = _local_dataset(data_dir, keys | widened) if data_dir and not is_open else None
     stream, stages = _planned(record, keys)
     split, parts = keys.get("OFFLINE.SPLIT"), list(_by_stage(columns, stages))
     _check_counts(record, stream, split)
@@ -246,7 +243,6 @@ def check_stream(record: Record, keys: Keys, columns: Columns, local: Dataset | 
         require_equal("the stream's fingerprint", record["stream"]["fingerprint"], exact, "the predictions")
     if local:
         return []
-    is_open = streams.open_set_design(keys)
     unchecked = ["the labels of a stream with unknown classes" if is_open else "the labels, without --data-dir"]
     if not derivable:
         unchecked.append("which images the seed draws, without --data-dir")

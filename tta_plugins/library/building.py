@@ -16,7 +16,7 @@ from tta_plugins.declarations import Option, argument_defaults, options_of, titl
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library import inputs
 from tta_plugins.library.adapted import Adapted
-from tta_plugins.models.member import Member
+from tta_plugins.models.member import Member, Needs
 from tta_plugins.models.zero_shot import ENSEMBLES, ONE, Prompts, ensemble, zero_shot_members
 from tta_plugins.names import RULES
 
@@ -115,7 +115,7 @@ def zero_shot(name: str, classes: Iterable[str], prompts: GivenPrompts = ONE) ->
 
     `prompts` is a template with {} for the name, a list of them, "ensemble", "seven", or sentences by class name.
     """
-    from tta_plugins.models.providers import Needs, load_member, parse_member
+    from tta_plugins.models.providers import load_member, parse_member
 
     names = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else []
     if len(names) < 2 or not all(isinstance(each, str) and each.strip() for each in names):

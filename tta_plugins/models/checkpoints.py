@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from tta_plugins.errors import UserError
 from tta_plugins.models.filters import VIEW
+from tta_plugins.models.member import Member
 from tta_plugins.utils.files import replacing
 
 log = logging.getLogger(__name__)
@@ -127,3 +128,10 @@ def load_weights(network: nn.Module, path: Path) -> None:
     if outside:
         log.info("%s: left out %d key(s) outside the network: %s.", path, len(outside), ", ".join(outside[:5]))
     network.load_state_dict(weights)
+
+
+def with_checkpoint(member: Member, checkpoint: Path | None) -> Member:
+    if checkpoint:
+        load_weights(member.network, checkpoint)
+        member.published = False
+    return member

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from tta_plugins.data.imagenet import ORDER_FROM
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import load_weights
-from tta_plugins.models.member import Member
+from tta_plugins.models.member import Member, Needs
 
 NAMES = [*ORDER_FROM, "resnet50"]  # the last is the peers' spelling, with a checkpoint
 _BOTTLENECK, _CLASSES = 256, 126
@@ -60,7 +60,7 @@ def _published_file(name: str, folder: Path) -> Path:
     return next(filter(Path.is_file, paths))
 
 
-def domainnet_member(name: str, folder: Path, checkpoint: Path | None) -> Member:
-    path, network = checkpoint or _published_file(name, folder), BottleneckResNet()
+def domainnet_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
+    path, network = checkpoint or _published_file(name, needs.cache / "domainnet126"), BottleneckResNet()
     load_weights(network, path)
     return Member(network, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), side=224, head="fc", published=not checkpoint)

@@ -16,8 +16,8 @@ from tta_plugins.data.downloads import DEMO_HINT, Remote, download
 from tta_plugins.data.images import IMAGENET_CROP, ResizeCrop, TorchvisionResizeCrop
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.errors import UserError, choose, explaining
-from tta_plugins.models.checkpoints import harmless_extras, load_weights, read_weights
-from tta_plugins.models.member import Member
+from tta_plugins.models.checkpoints import harmless_extras, load_weights, read_weights, with_checkpoint
+from tta_plugins.models.member import Member, Needs
 from tta_plugins.utils.imports import robustbench
 
 
@@ -25,7 +25,7 @@ def torchvision_names() -> list[str]:
     return [name for kind in (torchvision.models, segmentation) for name in torchvision.models.list_models(kind)]
 
 
-def torchvision_name(text: str) -> str:
+def torchvision_name(text: str, family: str) -> str:
     """`architecture:TAG`. The tag is required, because the default one changes between releases."""
     typed, _, tag = text.partition(":")
     architecture = choose("torchvision model", typed, torchvision_names())
@@ -66,11 +66,11 @@ def _as_its_tag_builds_it(architecture: str, weights: Any, saved: Iterable[str])
     return {"image_size": weights.meta["min_size"][0]} if architecture.startswith("vit_") else {}
 
 
-def torchvision_member(name: str, classes: int, checkpoint: Path | None) -> Member:
+def torchvision_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
     architecture, weights = name.partition(":")[0], _torchvision_weights(name)
     if checkpoint:
         arguments = _as_its_tag_builds_it(architecture, weights, read_weights(checkpoint))
-        network = torchvision.models.get_model(architecture, num_classes=classes or 1000, **arguments)
+        network = torchvision.models.get_model(architecture, num_classes=needs.classes or 1000, **arguments)
         load_weights(network, checkpoint)
     else:
         fetch_torchvision(weights)
@@ -84,6 +84,10 @@ def timm_names() -> list[str]:
     import timm  # slow to import
 
     return [*timm.list_pretrained(), *timm.list_models()]
+
+
+def timm_name(text: str, family: str) -> str:
+    return choose("timm model", text, timm_names())
 
 
 def timm_framing(name: str) -> tuple[int, ResizeCrop]:
@@ -103,7 +107,7 @@ def _timm_arguments(name: str, first_conv: Any, saved: dict[str, Any]) -> dict[s
     return ({"in_chans": 1} if grey else {}) | ({"bn_eps": 1e-3} if name.partition(".")[0] == "fbnetc_100" else {})
 
 
-def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
+def timm_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
     import timm
 
     network: Any
@@ -111,7 +115,7 @@ def timm_member(name: str, classes: int, checkpoint: Path | None) -> Member:
     if checkpoint:
         first_conv = getattr(timm.get_pretrained_cfg(name), "first_conv", None)
         arguments = _timm_arguments(name, first_conv, read_weights(checkpoint))
-        load_weights(network := timm.create_model(name, num_classes=classes or None, **arguments), checkpoint)
+        load_weights(network := timm.create_model(name, num_classes=needs.classes or None, **arguments), checkpoint)
     else:
         advice = (
             "\nIf its file in Hugging Face's cache is damaged, remove it. Or get model.safetensors from "
@@ -157,7 +161,8 @@ def _bare(key: str) -> str:
     return re.sub(r"module\.|model\.|^models\.\d+\.", "", key)
 
 
-def zoo_member(name: str, family: str, cache: Path) -> Member:
+def zoo_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
+    family, cache = needs.family, needs.cache
     if name == "Standard_R50":
         fetch_torchvision(ResNet50_Weights.IMAGENET1K_V1)
     ids = zoo(family)[name]["gdrive_id"] or []  # none: the model comes through torch's own hub cache
@@ -176,10 +181,7 @@ def zoo_member(name: str, family: str, cache: Path) -> Member:
     missing = [key for key, _ in network.named_parameters() if files and _bare(key) not in saved]
     if missing:
         raise UserError(f"{stem} lacks {len(missing)} of the network's parameters, such as {missing[0]}.")
-    return Member(
-        network,
-        side=next(kind.side for kind in DATASETS.values() if kind.family == family),
-        published=True,
-        published_accuracy=_ACCURACY.get((family, name)),
-        gives_probabilities="CARD_Deck" in name,
-    )
+    side = next(kind.side for kind in DATASETS.values() if kind.family == family)
+    member = Member(network, side=side, published=True, published_accuracy=_ACCURACY.get((family, name)))
+    member.gives_probabilities = "CARD_Deck" in name
+    return with_checkpoint(member, checkpoint)

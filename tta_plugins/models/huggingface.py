@@ -9,7 +9,7 @@ from PIL import Image
 from tta_plugins.data.images import ResizeCrop
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.models.checkpoints import load_weights
-from tta_plugins.models.member import Member
+from tta_plugins.models.member import Member, Needs
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_extra
 
@@ -101,16 +101,16 @@ def preprocessing(name: str) -> Preprocessing:
     return read_processor(f"hf:{name}", load("AutoImageProcessor", name))
 
 
-def hf_member(name: str, classes: int, checkpoint: Path | None, segments: bool = False) -> Member:
-    kind = "AutoModelForSemanticSegmentation" if segments else "AutoModelForImageClassification"
+def hf_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
+    kind = "AutoModelForSemanticSegmentation" if needs.segments else "AutoModelForImageClassification"
     if checkpoint:
         config = load("AutoConfig", name)
-        config.num_labels = classes or config.num_labels
+        config.num_labels = needs.classes or config.num_labels
         network = getattr(import_extra("transformers", "hf"), kind).from_config(config)
         load_weights(network, checkpoint)
     else:
         network = load_trained(kind, name, "It must have its head, and be no bare backbone.")
     mean, std = _normalisation(f"hf:{name}", load("AutoImageProcessor", name))
-    side = 0 if segments else preprocessing(name).side  # a segmenter gets the frames as the data set has them
+    side = 0 if needs.segments else preprocessing(name).side  # a segmenter gets the frames as the data set has them
     published = not checkpoint and not user_path(name).is_dir()
     return Member(network.float(), mean, std, side=side, published=published)

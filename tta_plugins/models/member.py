@@ -2,7 +2,8 @@
 
 import itertools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -243,3 +244,16 @@ def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[fl
     if min(std) < 1:
         raise UserError(f"The mean {list(mean)} is for pixels from 0 to 255, and the std {list(std)} for 0 to 1.")
     return [value / 255 for value in mean], [value / 255 for value in std]
+
+
+class Needs(NamedTuple):
+    """What a run tells the provider that builds a member."""
+
+    classes: int  # 0 where the data does not tell
+    cache: Path  # for downloads
+    weights_dir: Path | None = None
+    class_names: Callable[[], list[str]] = list  # in the order of the labels
+    prompts: Any = None  # gives the `Prompts` about those
+    device: torch.device = torch.device("cpu")  # for encoding them
+    segments: bool = False
+    family: str = ""  # of the data set, whose zoo a RobustBench name is from

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from PIL.Image import Resampling
@@ -10,9 +12,10 @@ from torch import Tensor, nn
 from tta_plugins.config.files import read_text
 from tta_plugins.data.images import TorchvisionResizeCrop
 from tta_plugins.errors import UserError, choose, explaining, first_line
-from tta_plugins.models.checkpoints import harmless_extras, read_weights
-from tta_plugins.models.huggingface import Preprocessing, load, load_trained, preprocessing
-from tta_plugins.models.zero_shot import TextTower, Towers, open_clip_library
+from tta_plugins.models.checkpoints import harmless_extras, read_weights, with_checkpoint
+from tta_plugins.models.huggingface import Preprocessing, hf_member, load, load_trained, preprocessing
+from tta_plugins.models.member import Member, Needs
+from tta_plugins.models.zero_shot import TextTower, Towers, open_clip_library, zero_shot_member
 from tta_plugins.utils.files import user_path
 
 
@@ -44,15 +47,17 @@ class _HFTextTower(TextTower):
         return self.projection(self.body(input_ids=tokens).pooler_output)
 
 
-def is_vision_language(name: str) -> bool:
+def any_hf_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
+    """A CLIP or SigLIP is a zero-shot member, unless it has a trained head."""
     config = load("AutoConfig", name)
-    is_classifier = any("Classification" in kind for kind in config.architectures or ())
-    return config.model_type in ("clip", "siglip") and not is_classifier
+    has_head = any("Classification" in kind for kind in config.architectures or ())
+    has_head |= checkpoint is not None and not any("image_tower." in key for key in read_weights(checkpoint))
+    if config.model_type in ("clip", "siglip") and not (has_head or needs.segments):
+        return with_checkpoint(zero_shot_member(partial(hf_towers, name), needs), checkpoint)
+    return hf_member(name, needs, checkpoint)
 
 
 def hf_towers(name: str) -> Towers:
-    if not is_vision_language(name):
-        raise UserError(f"hf:{name} is neither a CLIP nor a SigLIP model.")
     model = load_trained("AutoModel", name, "It must hold both of its towers.")
     tokenizer = load("AutoTokenizer", name)
     if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes an empty one where files are missing
@@ -79,7 +84,7 @@ class _OpenClipTextTower(TextTower):
         return self.model.encode_text(tokens)
 
 
-def open_clip_name(text: str) -> str:
+def open_clip_name(text: str, family: str) -> str:
     library, (typed, _, weights) = open_clip_library(), text.partition(":")
     architecture = choose("OpenCLIP model", typed.replace("/", "-"), library.list_models())
     tags = library.list_pretrained_tags_by_model(architecture)
@@ -133,3 +138,7 @@ def open_clip_towers(name: str) -> Towers:
     bias = 0.0 if getattr(model, "logit_bias", None) is None else model.logit_bias.item()
     scale = model.logit_scale.double().exp().item()
     return Towers(image_tower, _OpenClipTextTower(model, tokenizer), scale, bias, open_clip_preprocessing(name), is_tag)
+
+
+def open_clip_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
+    return with_checkpoint(zero_shot_member(partial(open_clip_towers, name), needs), checkpoint)

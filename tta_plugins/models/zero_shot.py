@@ -18,7 +18,7 @@ from tta_plugins.data.images import ResizeCrop
 from tta_plugins.data.listing import in_number_order
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.models.huggingface import Preprocessing
-from tta_plugins.models.member import Frame, Member
+from tta_plugins.models.member import Frame, Member, Needs
 from tta_plugins.names import name_key
 from tta_plugins.utils.console import progress
 from tta_plugins.utils.files import fingerprint, user_path
@@ -229,14 +229,12 @@ def _text_tower(load: Callable[[], Towers]) -> TextTower:
     return load().text.eval()
 
 
-def zero_shot_member(
-    load: Callable[[], Towers], class_names: Sequence[str], prompts: Prompts, device: torch.device
-) -> Member:
-    names = readable(class_names)
+def zero_shot_member(load: Callable[[], Towers], needs: Needs) -> Member:
+    names, prompts = readable(needs.class_names()), needs.prompts()
     by_class = [prompts.of(name) for name in names]
     towers = load()
     text_weights = fingerprint(*(weight.detach().numpy().tobytes() for weight in towers.text.parameters()))
-    features = _text_features(towers.text.eval(), by_class, device)
+    features = _text_features(towers.text.eval(), by_class, needs.device)
     network = ZeroShot(towers.image, features, towers.scale, towers.bias, names, partial(_text_tower, load))
     side, resize_crop, mean, std = towers.preprocessing
     member = Member(network, mean, std, side=side, head="head", published=towers.published)

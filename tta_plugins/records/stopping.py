@@ -6,18 +6,6 @@ from typing import Any, NamedTuple
 LABELLED_RULES = ("accuracy", "loss")
 
 
-class Rule(NamedTuple):
-    name: str
-    patience: int
-    tolerance: float
-    agreement: float
-    collapse: float
-
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> "Rule":
-        return cls(*(keys[f"OFFLINE.{name}"] for name in ("STOP", "PATIENCE", "TOLERANCE", "AGREEMENT", "COLLAPSE")))
-
-
 class Evidence(NamedTuple):
     """All that a rule may know of an epoch. Nothing here comes from the evaluation split."""
 
@@ -42,25 +30,27 @@ class Decision(NamedTuple):
     reason: str  # empty to go on
 
 
-def _by_validation(history: Sequence[Evidence], rule: Rule) -> Decision:
+def _by_validation(history: Sequence[Evidence], keys: Mapping[str, Any]) -> Decision:
+    rule, patience, tolerance = (keys[f"OFFLINE.{name}"] for name in ("STOP", "PATIENCE", "TOLERANCE"))
     accuracies = [epoch.member_accuracy for epoch in history]
-    watched = accuracies if rule.name == "accuracy" else [-epoch.member_loss for epoch in history]
-    worse = [value < max(watched[: epoch + 1]) - rule.tolerance for epoch, value in enumerate(watched)]
+    watched = accuracies if rule == "accuracy" else [-epoch.member_loss for epoch in history]
+    worse = [value < max(watched[: epoch + 1]) - tolerance for epoch, value in enumerate(watched)]
     if worse[1:] == [True]:
-        return Decision(0, f"the first epoch made the validation {rule.name} worse")
-    degrading = len(worse) > rule.patience and all(worse[-rule.patience :])
-    reason = f"the validation {rule.name} was worse for {rule.patience} epochs" if degrading else ""
+        return Decision(0, f"the first epoch made the validation {rule} worse")
+    degrading = len(worse) > patience and all(worse[-patience:])
+    reason = f"the validation {rule} was worse for {patience} epochs" if degrading else ""
     return Decision(accuracies.index(max(accuracies)), reason)
 
 
-def decide(history: Sequence[Evidence], rule: Rule) -> Decision:
-    """`history[0]` describes the members before adaptation."""
-    last = len(history) - 1
-    if rule.name in LABELLED_RULES:
-        return _by_validation(history, rule)
-    if rule.name == "agreement" and history[-1].agreement >= rule.agreement:
+def decide(history: Sequence[Evidence], keys: Mapping[str, Any]) -> Decision:
+    """`history[0]` describes the members before adaptation. `keys` are the config's."""
+    rule, last = keys["OFFLINE.STOP"], len(history) - 1
+    if rule in LABELLED_RULES:
+        return _by_validation(history, keys)
+    if rule == "agreement" and history[-1].agreement >= keys["OFFLINE.AGREEMENT"]:
         return Decision(last, "the members agree")
-    if rule.name == "collapse":
+    if rule == "collapse":
         keep = max((number for number, epoch in enumerate(history) if epoch.evenness >= 1), default=0)
-        return Decision(keep, "the predictions collapsed on a few classes" * (history[-1].evenness < rule.collapse))
+        has_collapsed = history[-1].evenness < keys["OFFLINE.COLLAPSE"]
+        return Decision(keep, "the predictions collapsed on a few classes" if has_collapsed else "")
     return Decision(last, "")

@@ -21,8 +21,8 @@ from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
 from tta_plugins.models.anatomy import copy_of, require_independent
-from tta_plugins.models.member import Member
-from tta_plugins.models.providers import MemberSpec, Needs, common_framing, load_member, parse_member
+from tta_plugins.models.member import Member, Needs
+from tta_plugins.models.providers import MemberSpec, common_framing, load_member, parse_member
 from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
 from tta_plugins.names import CLEAN, UNLABELLED
 from tta_plugins.records.health import require_class_order
@@ -139,7 +139,7 @@ class Inputs:
         wider = len(self.dataset.wider_class_names) if spec.checkpoint else 0
         if larger := wider or (whole.classes if whole.classes > count > 0 else 0):
             with suppress(UserError):  # its head may as well have only the stream's classes
-                return load_member(spec, replace(needs, classes=larger)).to(self.device)
+                return load_member(spec, needs._replace(classes=larger)).to(self.device)
         return load_member(spec, needs).to(self.device)
 
     def _mask(self, member: Member, outputs: int) -> int:

@@ -124,19 +124,15 @@ class OnlineLoop:
         start = time.perf_counter()
         # Both check their logits, so the device has finished when they return.
         logits = self.adapter.logits(images, plain=True) if checkpoint.busy_for else self.adapter.step(images)
-        seconds, forwarded, backpropagated = (
-            time.perf_counter() - start,
-            self.passes["forward"],
-            self.passes["backward"],
-        )
+        seconds, passes = time.perf_counter() - start, self.passes.copy()
         checkpoint.seconds += seconds
-        checkpoint.forwarded += forwarded
-        checkpoint.backpropagated += backpropagated
+        checkpoint.forwarded += passes["forward"]
+        checkpoint.backpropagated += passes["backward"]
         checkpoint.streamed += len(images)
         if checkpoint.busy_for:
             checkpoint.busy_for -= 1
         elif speed := self.cfg.TEST.STREAM_SPEED:
-            checkpoint.busy_for = batches_missed(self._cost(images, seconds, forwarded + backpropagated), speed)
+            checkpoint.busy_for = batches_missed(self._cost(images, seconds, passes.total()), speed)
         return logits
 
     def _scorer(self, samples: Samples) -> Scorer:

@@ -12,7 +12,7 @@ from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage, split_by_class
 from tta_plugins.migrate.records import upgrade_epochs
 from tta_plugins.records.predictions import OF_SOURCE, errors
-from tta_plugins.records.stopping import LABELLED_RULES, Rule, decide, evidence
+from tta_plugins.records.stopping import LABELLED_RULES, decide, evidence
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.loop import OnlineLoop
@@ -43,15 +43,14 @@ def _train(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, splits: dict[
     """Adapt until the rule or the epochs end it. Leaves the weights that stand, and returns their epoch and why."""
     cfg, adapter, epochs = loop.cfg, loop.adapter, checkpoint.epochs
     with_labels = cfg.OFFLINE.STOP in LABELLED_RULES
-    rule = Rule.from_keys(loop.inputs.config.values)
-    upgrade_epochs(epochs, rule.collapse)
+    upgrade_epochs(epochs, cfg.OFFLINE.COLLAPSE)
     if not epochs:
         adapter.reset()
         epochs.append(_measure(loop, splits, []))
         if with_labels:
             _warn_of_weak_members(loop, epochs[0], stage)
     while True:
-        keep, reason = decide([evidence(measured, with_labels) for measured in epochs], rule)
+        keep, reason = decide([evidence(measured, with_labels) for measured in epochs], loop.inputs.config.values)
         if keep == len(epochs) - 1 and cfg.OFFLINE.STOP != "none":
             checkpoint.kept_state = snapshot(adapter)
         if reason or len(epochs) > cfg.OFFLINE.EPOCHS:

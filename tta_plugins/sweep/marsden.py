@@ -65,10 +65,8 @@ def enter(checkout: Path) -> Any:
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(checkout))
     os.chdir(checkout)  # its image lists are named by relative paths
-    with (
-        explaining(f"The framework in {checkout} does not import", ImportError, advice="."),
-        robustbench_requirements(),
-    ):
+    failure = explaining(f"The framework in {checkout} does not import", ImportError, advice=".")
+    with failure, robustbench_requirements():
         import_module("methods")
     return import_module("conf")
 

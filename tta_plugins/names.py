@@ -19,6 +19,7 @@ SPLITS = ("tuning", "validation", "evaluation")
 GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
 RULES = ("mean_logit", "mean_prob", "vote")  # the ways to combine members
 TUNING_RULES = ("error", "kappa", "spread")  # what `tune` can choose by
+# In the order of the fields of `Schedule`.
 SCHEDULE_KEYS = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
 OPTIM_FIELDS = {f"OPTIM.{name.upper()}": name for name in ("method", "lr", "beta", "momentum", "dampening", "nesterov")}
 OPTIM_FIELDS["OPTIM.WD"] = "weight_decay"

@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from tta_plugins.config.files import parse_yaml, read_text
+from tta_plugins.config.files import as_list, parse_yaml, read_text
 from tta_plugins.core.method import Method
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.data.registry import dataset_class
@@ -228,7 +228,7 @@ def _items(name: str, value: Any) -> list[Any]:
             return [text]
         inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
         return parse_yaml(f"[{inner}]", name)
-    return value if isinstance(value, list) else [value]
+    return as_list(value)
 
 
 def _member(value: Any) -> str | dict[str, Any]:

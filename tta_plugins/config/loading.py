@@ -260,15 +260,6 @@ def _check_method(method: type[Method], values: Layer) -> None:
         raise UserError(f"{name} has one learning rate for all members, and no OPTIM.VIT_LR.")
 
 
-def _check_inputs(config: Config) -> None:
-    method, name, arguments = config.method, config.cfg.MODEL.ADAPTATION, config.method_arguments()
-    require_members(method, arguments, len(config.member_items()))
-    # To the peers, EATA with -1 is ETA.
-    if config.needs_source and config.cfg.SOURCE.NUM_SAMPLES in ((0, -1) if name == "eata" else (0,)):
-        advice = ", or EATA.FISHER_ALPHA 0 for ETA" if name == "eata" else ""
-        raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0{advice}.")
-
-
 def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] = ()) -> Config:
     """Each layer comes with its origin, and the later ones win. Keys of the methods `beside` it are passed over."""
     names = [str(layer["MODEL.ADAPTATION"]).strip() for _, layer in layers if "MODEL.ADAPTATION" in layer]
@@ -306,7 +297,12 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
 
 def load_config(path: str | Path, *overrides: Layer, beside: Sequence[type[Method]] = ()) -> Config:
     config = resolve([*read_layers(find_config(path)), *((OVERRIDE, layer) for layer in overrides)], beside)
-    _check_inputs(config)
+    require_members(config.method, config.method_arguments(), len(config.member_items()))
+    name = config.values["MODEL.ADAPTATION"]
+    # To the peers, EATA with -1 is ETA.
+    if config.needs_source and config.values["SOURCE.NUM_SAMPLES"] in ((0, -1) if name == "eata" else (0,)):
+        advice = ", or EATA.FISHER_ALPHA 0 for ETA" if name == "eata" else ""
+        raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0{advice}.")
     return config
 
 
@@ -322,12 +318,7 @@ def build(
     method.combine = values["MODEL.COMBINE"]
     if isinstance(own := getattr(method, "unadapted", None), Unadapted):  # one copy serves the method and `health`
         unadapted = own
-    takes_its_own_steps = "OPTIM.STEPS" in keys.method_keys(config.method)
-    schedule = Schedule(
-        steps=1 if takes_its_own_steps else values["OPTIM.STEPS"],
-        reset_each_batch=values["MODEL.EPISODIC"],
-        reset_after=values["MODEL.RESET_AFTER_NUM_UPDATES"],
-        window=values["TEST.WINDOW_LENGTH"],
-        mixed_precision=values["MIXED_PRECISION"],
-    )
+    schedule = Schedule(*(values[key] for key in (*names.SCHEDULE_KEYS, "MIXED_PRECISION")))
+    if "OPTIM.STEPS" in keys.method_keys(config.method):  # it takes its own steps
+        schedule = schedule._replace(steps=1)
     return method, unadapted, schedule

@@ -13,7 +13,7 @@ from tta_plugins.names import RULES
 from tta_plugins.records import health, predictions
 from tta_plugins.records.predictions import SCORES, Columns, confusion_scores, scores_of
 from tta_plugins.records.record import Record
-from tta_plugins.records.stopping import LABELLED_RULES, decide, evidence
+from tta_plugins.records.stopping import LABELLED_RULES, best_epoch, decide, evidence
 
 
 def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, Any] | None) -> None:
@@ -31,9 +31,7 @@ def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, A
     if len(epochs) - 1 > keys["OFFLINE.EPOCHS"] or not (reason or len(epochs) - 1 == keys["OFFLINE.EPOCHS"]):
         raise UserError(f"the number of epochs{where} does not follow from the stopping rule")
     require_equal(f"kept_epoch{where}", domain["kept_epoch"], keep, "the stopping rule")
-    best = min(epochs[1:] or epochs, key=lambda epoch: epoch["evaluation"]["error"])
-    stated_best = [domain["best_epoch"][name] for name in ("epoch", "error")]
-    require_equal(f"best_epoch{where}", stated_best, [best["epoch"], best["evaluation"]["error"]], "the epochs")
+    require_equal(f"best_epoch{where}", domain["best_epoch"], best_epoch(epochs), "the epochs")
     # On a GPU two passes over the same weights can differ by rounding, and so by an image or two.
     if abs(domain["error"] - epochs[keep]["evaluation"]["error"]) > max(0.2, 100 / domain["samples"]) + 1e-9:
         raise UserError(f"the error{where} is not that of its kept epoch")

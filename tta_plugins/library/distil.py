@@ -59,21 +59,11 @@ def _learn_for_an_epoch(
 
 
 @torch.no_grad()
-def _agreement(network: nn.Module, method: CLESPDistil, held_out: Iterable[Tensor]) -> Tensor:
-    """For each image, the teacher's probability of the class that the network predicts."""
-    return torch.stack([method.targets(x[None])[0, network(x[None]).argmax()].exp() for x in held_out])
-
-
 def _is_better(taught: nn.Module, unadapted: nn.Module, method: CLESPDistil, held_out: Iterable[Tensor]) -> bool:
-    """By over two standard errors."""
-    gains = _agreement(taught, method, held_out) - _agreement(unadapted, method, held_out)
+    """By over two standard errors, in the teacher's probability of the class that each predicts."""
+    teacher = [(image[None], method.targets(image[None])[0].exp()) for image in held_out]
+    gains = torch.stack([probs[taught(x).argmax()] - probs[unadapted(x).argmax()] for x, probs in teacher])
     return bool(gains.mean() > 2 * gains.std() / len(gains) ** 0.5)
-
-
-def _student(student: int | nn.Module, models: list[nn.Module]) -> nn.Module:
-    if isinstance(student, int) and not -len(models) <= student < len(models):
-        raise UserError(f"student must be a module, or a number from 0 to {len(models) - 1}; not {student}.")
-    return models[student] if isinstance(student, int) else student
 
 
 def distil(
@@ -94,7 +84,9 @@ def distil(
         raise UserError("batches must be readable again and again: a DataLoader, a list, or images.split(64).")
     epochs, lr = Option("epochs", low=1).check(epochs, "epochs"), Option("lr", above=0).check(lr, "lr")
     originals = inputs.as_list(models)
-    given = _student(student, originals)
+    if isinstance(student, int) and not -len(originals) <= student < len(originals):
+        raise UserError(f"student must be a module, or a number from 0 to {len(originals) - 1}; not {student}.")
+    given = originals[student] if isinstance(student, int) else student
     with torch.inference_mode(False), torch.enable_grad():
         learner, unadapted = (inputs.copy_as_member(given, normalised) for _ in range(2))
         teachers = [inputs.copy_as_member(model, normalised) for model in originals]

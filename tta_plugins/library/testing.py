@@ -14,6 +14,7 @@ from tta_plugins.config.registry import method_class
 from tta_plugins.core.ensemble import EnsembleMethod, as_ensemble, depends_on_batch
 from tta_plugins.core.method import Method
 from tta_plugins.errors import UserError
+from tta_plugins.models.anatomy import are_probabilities
 from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import TextTower, ZeroShot
 
@@ -65,10 +66,6 @@ def _require(holds: Any, promise: str) -> None:
         raise AssertionError(f"A method must {promise}.")
 
 
-def _are_probabilities(scores: Tensor) -> bool:
-    return bool((scores >= 0).all() and ((scores.sum(-1) - 1).abs() < 1e-3).all())
-
-
 def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first: bool) -> None:
     method = build()
     first = _run(method, 1, sizes)
@@ -95,7 +92,7 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
         before = method.predict(images)
     logits = method.adapt(images).detach()
     _require(torch.equal(images, _batch(3, sizes[0])), "leave the images as they are")
-    _require(not (_are_probabilities(logits) or _are_probabilities(before)), "return logits, not probabilities")
+    _require(not (are_probabilities(logits[0]) or are_probabilities(before[0])), "return logits, not probabilities")
     alike = torch.allclose(logits, before, atol=1e-4)
     _require(alike or not predicts_first, "predict before it learns, or set predicts_first to False")
     if not depends_on_batch(method):

@@ -119,8 +119,10 @@ def _upgrade_method(method: Any) -> None:
     optim = getattr(method._modules.get("optimizer"), "settings", None)
     _replace_optimizers(method)
     if isinstance(method, CLESP):
-        norm, others = ({p.requires_grad for p in kind} for kind in _norm_and_other_parameters(method.members))
-        trained = "norm" if True not in others else "all" if norm == {True} else "all_but_bn"
+        layers = [layer for layer in method.members.modules() if any(p.requires_grad for p in layer.parameters(False))]
+        are_norms = {isinstance(layer, NORM_LAYERS) for layer in layers}
+        has_frozen = not all(weight.requires_grad for weight in method.members.parameters())
+        trained = "norm" if False not in are_norms else "all_but_bn" if has_frozen else "all"
         kept = {name: old[name] for name in ("detach", "ties", "loss_scale", "guard", "chunk_size")}
         batch_norm = "batch" if statistics_in_use(method.members) else "frozen"
         _build_again(method, CLESP, optim, batch_norm=batch_norm, trained=trained, **kept)
@@ -143,12 +145,6 @@ def _upgrade_method(method: Any) -> None:
         bank["items"] = [(x["image"], (x["label"], x["uncertainty"], x["arrival"])) for x in bank["items"]]
     if not isinstance(method, PerMember):
         checks.claim(method)
-
-
-def _norm_and_other_parameters(members: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
-    layers = [(layer, isinstance(layer, NORM_LAYERS)) for layer in members.modules()]
-    norm = [weight for layer, is_norm in layers if is_norm for weight in layer.parameters(recurse=False)]
-    return norm, [weight for layer, is_norm in layers if not is_norm for weight in layer.parameters(recurse=False)]
 
 
 def _upgrade_adapted(adapted: Any) -> None:

@@ -54,3 +54,9 @@ def decide(history: Sequence[Evidence], keys: Mapping[str, Any]) -> Decision:
         has_collapsed = history[-1].evenness < keys["OFFLINE.COLLAPSE"]
         return Decision(keep, "the predictions collapsed on a few classes" if has_collapsed else "")
     return Decision(last, "")
+
+
+def best_epoch(epochs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """As IEL's tables have it, and as a record states it. No rule may know it."""
+    best = min(epochs[1:] or epochs, key=lambda measured: measured["evaluation"]["error"])
+    return {"epoch": best["epoch"], "error": best["evaluation"]["error"], "chosen_with": "evaluation labels"}

@@ -12,7 +12,7 @@ from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage, split_by_class
 from tta_plugins.migrate.records import upgrade_epochs
 from tta_plugins.records.predictions import OF_SOURCE, errors
-from tta_plugins.records.stopping import LABELLED_RULES, decide, evidence
+from tta_plugins.records.stopping import LABELLED_RULES, best_epoch, decide, evidence
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.loop import OnlineLoop
@@ -77,7 +77,6 @@ def run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, samples: S
     unadapted = loop.evaluate(splits["evaluation"], source=True).columns()
     loop.inputs.require_class_order(stage.title, unadapted[loop.combine], unadapted["label"])
     source = errors(unadapted, loop.combine)
-    best = min(checkpoint.epochs[1:] or checkpoint.epochs, key=lambda measured: measured["evaluation"]["error"])
     extras = {
         "source_error": source["error"],
         "source_errors": source["errors"],
@@ -85,11 +84,7 @@ def run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: Stage, samples: S
         "kept_epoch": keep,
         "stopped_because": reason,
         "labels_used": len(splits["validation"]) if cfg.OFFLINE.STOP in LABELLED_RULES else 0,
-        "best_epoch": {
-            "epoch": best["epoch"],
-            "error": best["evaluation"]["error"],
-            "chosen_with": "evaluation labels",
-        },
+        "best_epoch": best_epoch(checkpoint.epochs),
         "epochs": checkpoint.epochs,
     }
     monitor = Monitor(len(splits["evaluation"]), loop.adapter.method, source_every=1)

@@ -7,7 +7,7 @@ import torch
 from tta_plugins import UserError, adapt
 from tta_plugins.core.monitor import sampled
 from tta_plugins.data.digits import as_images
-from tta_plugins.library.labelled import paired_errors
+from tta_plugins.library.adapted import paired_errors
 from tta_plugins.models.demo import demo_member
 from tta_plugins.records import health
 

@@ -16,12 +16,16 @@ from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import option
 from tta_plugins.errors import UserError
 from tta_plugins.models.member import Member
+from tta_plugins.models.zero_shot import require_zero_shot
 
 
 class FeatureMethod(ModelMethod):
     model: Member
+    needs_text_tower = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
+        if self.needs_text_tower:
+            require_zero_shot(model)
         super().__init__(Member.of(model), **options)
         self.width, self.classes = self.model.head_sizes()
 

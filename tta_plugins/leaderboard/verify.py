@@ -31,7 +31,7 @@ def check_offline_domain(domain: dict[str, Any], keys: Keys, source: dict[str, A
     if len(epochs) - 1 > keys["OFFLINE.EPOCHS"] or not (reason or len(epochs) - 1 == keys["OFFLINE.EPOCHS"]):
         raise UserError(f"the number of epochs{where} does not follow from the stopping rule")
     require_equal(f"kept_epoch{where}", domain["kept_epoch"], keep, "the stopping rule")
-    require_equal(f"best_epoch{where}", domain["best_epoch"], best_epoch(epochs), "the epochs")
+    _require_derived(domain["name"], domain, {"best_epoch": best_epoch(epochs)}, "epochs")
     # On a GPU two passes over the same weights can differ by rounding, and so by an image or two.
     if abs(domain["error"] - epochs[keep]["evaluation"]["error"]) > max(0.2, 100 / domain["samples"]) + 1e-9:
         raise UserError(f"the error{where} is not that of its kept epoch")

@@ -18,17 +18,9 @@ from tta_plugins.migrate.records import REMOVED_KEYS
 from tta_plugins.names import CLEAN, OPTIM_FIELDS, SCHEDULE_KEYS, UNKNOWN, is_eta, run_name
 from tta_plugins.records import predictions, tuning
 from tta_plugins.records.predictions import Columns
-from tta_plugins.records.record import Record, present_revision
+from tta_plugins.records.record import STATED_KEYS, Record, present_revision
 
 Keys = dict[str, Any]  # a config's values by their dotted names
-_STATED = {
-    "method": "MODEL.ADAPTATION",
-    "dataset": "CORRUPTION.DATASET",
-    "setting": "SETTING",
-    "combine": "MODEL.COMBINE",
-    "seed": "RNG_SEED",
-    "batch_size": "TEST.BATCH_SIZE",
-}
 # Tables mark or tell apart rows by these, so no record may leave one out.
 _ALWAYS_LISTED = (*SCHEDULE_KEYS, "MODEL.ADD_VIEWS")
 _SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET".split()  # noqa: SIM905
@@ -83,7 +75,7 @@ def _must_be_listed(record: Record, keys: Keys) -> list[str]:
 
 
 def check_config(record: Record, keys: Keys) -> None:
-    stated = {key: record[name] for name, key in _STATED.items()} | record["hyperparameters"]
+    stated = {key: record[name] for name, key in STATED_KEYS.items()} | record["hyperparameters"]
     for key in (*stated, *_must_be_listed(record, keys)):
         if key not in keys:
             raise UserError(f"the config lacks {key}")

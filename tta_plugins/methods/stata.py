@@ -1,9 +1,7 @@
 """StatA: Gaussians fitted to the batch, anchored at the texts (Zanella et al., 2025, arXiv:2501.03729)."""
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from tta_plugins.core.features import FeatureMethod
@@ -38,11 +36,7 @@ class StatA(FeatureMethod):
 
     anchor = option("STATA.ALPHA", 1.0, above=0)
     smoothing = option("STATA.LAMBDA_LAPLACIAN", 1.0, low=0)
-    depends_on_batch = True
-
-    def __init__(self, model: nn.Module, **options: Any) -> None:
-        require_zero_shot(model)
-        super().__init__(model, **options)
+    depends_on_batch = needs_text_tower = True
 
     def solve(self, features: Tensor, log_zero_shot: Tensor, texts: Tensor) -> Tensor:
         """The logarithms of each image's shares in the classes."""

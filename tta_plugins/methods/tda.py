@@ -12,7 +12,6 @@ from tta_plugins.core.features import CropMethod, by_confidence
 from tta_plugins.core.losses import entropy
 from tta_plugins.core.optim import without_autocast
 from tta_plugins.declarations import option, register
-from tta_plugins.models.zero_shot import require_zero_shot
 
 UNCERTAIN = (0.2, 0.5)  # entropy in nats over the most possible in bits, as its authors' code has it
 LIKELY = 0.03  # the probability from which an uncertain image counts against a class
@@ -45,9 +44,9 @@ class TDA(CropMethod):
     alpha = option("TDA.ALPHA", 2.0, low=0)
     beta = option("TDA.BETA", 5.0, low=0)
     negative_alpha = option("TDA.NEGATIVE_ALPHA", 0.117, low=0)
+    needs_text_tower = True
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
-        require_zero_shot(model)
         super().__init__(model, **options)
         self.positive, self.negative = (_Cache(self.classes, shots, self.width) for shots in (3, 2))
 

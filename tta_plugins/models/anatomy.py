@@ -90,10 +90,6 @@ def are_probabilities(outputs: object) -> bool:
     return bool(outputs.min() >= 0 and (outputs.float().sum(1) - 1).abs().max() < 0.01)
 
 
-def ends_in_softmax(module: nn.Module) -> bool:
-    return isinstance(list(module.modules())[-1], nn.Softmax)
-
-
 def ends_in_sigmoid(network: nn.Module, inputs: Tensor, outputs: Tensor) -> bool:
     """As it says of itself, or as the last step of its computation shows."""
     if getattr(getattr(network, "config", None), "problem_type", None) == "multi_label_classification":

@@ -51,16 +51,11 @@ class BottleneckResNet(nn.Module):
         return self.fc(self.encoder(images))
 
 
-def _published_file(name: str, folder: Path) -> Path:
-    if name not in ORDER_FROM:
-        raise UserError(f"domainnet:{name} needs a checkpoint. Or name its source domain, as in domainnet:real.")
-    paths = [folder / f"best_{name}_2020{suffix}" for suffix in (".pth", ".pth.tar")]
-    if not any(map(Path.is_file, paths)):
-        raise UserError(f"There is no checkpoint {paths[0]}. It is not downloaded for you: get it from {_CHECKPOINTS}.")
-    return next(filter(Path.is_file, paths))
-
-
 def domainnet_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
-    path, network = checkpoint or _published_file(name, needs.cache / "domainnet126"), BottleneckResNet()
-    load_weights(network, path)
+    if not checkpoint and name not in ORDER_FROM:
+        raise UserError(f"domainnet:{name} needs a checkpoint. Or name its source domain, as in domainnet:real.")
+    paths = [needs.cache / f"domainnet126/best_{name}_2020{suffix}" for suffix in (".pth", ".pth.tar")]
+    if not (path := checkpoint or next(filter(Path.is_file, paths), None)):
+        raise UserError(f"There is no checkpoint {paths[0]}. It is not downloaded for you: get it from {_CHECKPOINTS}.")
+    load_weights(network := BottleneckResNet(), path)
     return Member(network, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), side=224, head="fc", published=not checkpoint)

@@ -158,7 +158,8 @@ class Member(nn.Module):
         head = self.head_layer()
         with torch.autocast(features.device.type, enabled=False):  # a zero-shot head's logits are cosines x 100
             outputs = head(features.to(self.mean.dtype)).flatten(1)
-        return self._as_logits(outputs, self.gives_probabilities and anatomy.ends_in_softmax(head))
+        ends_in_softmax = isinstance(list(head.modules())[-1], nn.Softmax)
+        return self._as_logits(outputs, self.gives_probabilities and ends_in_softmax)
 
     @torch.no_grad()
     def returns_probabilities(self, images: Tensor) -> bool:

@@ -171,6 +171,15 @@ class _Record(Struct):
 FORMAT = 1
 RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "config.yaml", "log.txt", ".lock"
 CHECKPOINT, VALUES, EXAMPLES = "checkpoint.pt", "values.csv", "examples"
+# The fields that repeat a key of the config.
+STATED_KEYS = {
+    "method": "MODEL.ADAPTATION",
+    "dataset": "CORRUPTION.DATASET",
+    "setting": "SETTING",
+    "combine": "MODEL.COMBINE",
+    "seed": "RNG_SEED",
+    "batch_size": "TEST.BATCH_SIZE",
+}
 REPLACED = ".replaced"  # and a number, after the name of a folder whose run was forced to run again
 Record = dict[str, Any]
 _OF_DAMAGE = ValueError, msgspec.ValidationError, LookupError, TypeError, RecursionError, OverflowError

@@ -1,5 +1,6 @@
-"""A run's members and stream, loaded and checked before any adaptation."""
+"""A run's members and stream, loaded and checked against each other before any adaptation."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.listing import describe_passed_over
+from tta_plugins.data.listing import describe_passed_over, in_number_order
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
@@ -24,10 +25,74 @@ from tta_plugins.models.anatomy import copy_of, require_independent
 from tta_plugins.models.member import Member, Needs
 from tta_plugins.models.providers import MemberSpec, common_framing, load_member, parse_member
 from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
-from tta_plugins.names import CLEAN, UNLABELLED
+from tta_plugins.names import CLEAN, UNLABELLED, name_key
 from tta_plugins.records.health import require_class_order
-from tta_plugins.run import classes, device, plan
+from tta_plugins.run import device, plan
 from tta_plugins.utils.files import user_path
+
+
+def _places(names: Sequence[str], member: Member) -> list[int | None]:
+    """For each name, the one output that the member calls so. "tabby, tabby cat" answers to either name."""
+    by_name: dict[str, set[int]] = {}
+    for place, own in enumerate(member.class_names):
+        for spelling in (own, *own.split(",")):
+            by_name.setdefault(name_key(spelling), set()).add(place)
+    return [min(found) if len(found := by_name.get(name_key(name), set())) == 1 else None for name in names]
+
+
+def _all_named(places: list[int | None]) -> bool:
+    return bool(places) and None not in places and len(set(places)) == len(places)
+
+
+def with_unused_classes(names: Sequence[str], members: Sequence[Member]) -> list[str]:
+    """All the classes of a member that names these among others, or else none."""
+    for member in members:
+        if _all_named(places := _places(names, member)) and len(places) < len(member.class_names):
+            spelled = dict(zip(places, names, strict=True))
+            whole = [spelled.get(place, own) for place, own in enumerate(member.class_names)]
+            return [name if whole.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(whole)]
+    return []
+
+
+def match_by_name(names: Sequence[str], member: Member, is_stated: bool) -> list[str]:
+    """Put the member's outputs in the order of the data's classes, where both have names. Returns lines for the log."""
+    present = range(len(member.class_names)) if member.class_mask is None else member.class_mask.tolist()
+    if len(names) != len(present):
+        return []
+    places = _places(names, member)
+    moved = [name for name, place, now in zip(names, places, present, strict=True) if place not in (now, None)]
+    if moved and _all_named(places):
+        member.set_class_mask([place for place in places if place is not None])
+        member.marks.append(f"order {places}")
+        return [f"{member.name} has its classes in another order than the data, so they are matched by name."]
+    if moved and not is_stated:
+        raise UserError(
+            f"{member.name} has '{moved[0]}' in another place than the data has, and not all names match. Rename the "
+            "folders, or list them in the member's order in CORRUPTION.CLASSES."
+        )
+    return []
+
+
+def require_known_order(names: Sequence[str], members: Sequence[Member]) -> None:
+    """For class folders whose order the user has not stated."""
+    unsure = [member for member in members if not member.prompts_hash and not _all_named(_places(names, member))]
+    if unsure and list(names) != in_number_order(names):
+        raise UserError(
+            f"The class folders are numbered, and {unsure[0].name} may count them by number, or as text as "
+            f"torchvision's ImageFolder does ({', '.join(names[:12])}). Give their order in CORRUPTION.CLASSES."
+        )
+
+
+def require_domains(domains: Sequence[str], classes: int, members: Sequence[Member]) -> None:
+    """For folders without labels that the user has not named as domains."""
+    named = any(_all_named(_places(domains, member)) for member in members)
+    numbered = all(re.fullmatch(r"n?\d+", name) for name in domains)
+    if len(domains) > 1 and (len(domains) == classes or named or numbered):
+        raise UserError(
+            f"The {len(domains)} folders in DATA_DIR look like classes. If so, put them in one domain's folder, as in "
+            "DATA_DIR/<domain>/<class>/<image>. If they are domains without labels, name them in CORRUPTION.TYPE."
+        )
+
 
 _LARGEST_WHOLE = 1024  # pixels of the shorter side
 
@@ -78,7 +143,7 @@ class Inputs:
         if not issubclass(self.config.dataset, Folder) or self.cfg.CORRUPTION.CLASSES or self.cfg.OPEN_SET.CLASSES:
             return []
         known = list(self.dataset.wider_class_names)
-        return known or classes.with_unused_classes(self.dataset.class_names, self.members)
+        return known or with_unused_classes(self.dataset.class_names, self.members)
 
     def _match_classes(self) -> None:
         keys, names = self.cfg.CORRUPTION, self.dataset.class_names
@@ -88,12 +153,12 @@ class Inputs:
                     samples.sources[domain].mask(index, self.classes)
             return
         if self.dataset.is_users and not keys.CLASSES:
-            classes.require_known_order(names, self.members)
+            require_known_order(names, self.members)
         if not keys.TYPE and all((self.samples(stage.domains).labels == UNLABELLED).all() for stage in self.stages):
-            classes.require_domains(self.names, self.classes, self.members)
+            require_domains(self.names, self.classes, self.members)
         for member in self.members:
             if member.class_names:
-                self.notes += classes.match_by_name(names, member, is_stated=bool(keys.CLASSES))
+                self.notes += match_by_name(names, member, is_stated=bool(keys.CLASSES))
 
     @property
     def class_names(self) -> list[str]:

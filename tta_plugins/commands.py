@@ -120,10 +120,10 @@ def report(arguments: Namespace) -> None:
     comparison.rename(comparisons, arguments.rename)
     comparisons = comparison.with_rows(comparisons, rows) if rows else comparisons
     comparisons = list(map(published.with_published_rows, comparisons)) if arguments.published else comparisons
-    made = write.Report(comparisons, problems, arguments.baseline, _listed(arguments.columns), rows)
-    print(made.text())
+    made = write.Report(comparisons, arguments.baseline, _listed(arguments.columns))
+    print(made.text(problems))
     if arguments.out:
-        made.write(out := user_path(arguments.out), plots=not arguments.no_plots)
+        made.write(out := user_path(arguments.out), problems, rows, plots=not arguments.no_plots)
         print(f"\nWrote report.md, report.tex, report.csv, report.html and tables/ in {out}")
 
 

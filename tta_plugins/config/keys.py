@@ -248,16 +248,12 @@ def _member(value: Any) -> str | dict[str, Any]:
     return member
 
 
-def _per_member(name: str, value: Any, key: Option) -> Any:
-    items = [AUTO if str(item).strip().lower() == AUTO else _scalar(name, item, float) for item in _items(name, value)]
-    if not items:
-        raise UserError(f"{name} has no value.")
-    return key.check(items if len(items) > 1 else items[0], name)
-
-
 def coerce(name: str, value: Any, key: Option) -> Any:
     if key.per_member:
-        return _per_member(name, value, key)
+        items = [AUTO if str(x).strip().lower() == AUTO else _scalar(name, x, float) for x in _items(name, value)]
+        if not items:
+            raise UserError(f"{name} has no value.")
+        return key.check(items if len(items) > 1 else items[0], name)
     if key.item is dict:
         return [_member(item) for item in _items(name, value)]
     if name == "CORRUPTION.SEVERITY" and value == [""]:  # Marsden and Döbler's, for a data set that has none

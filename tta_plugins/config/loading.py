@@ -13,7 +13,6 @@ import yaml
 from tta_plugins import names
 from tta_plugins.config import keys, registry
 from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, nest, read_layers
-from tta_plugins.config.keys import class_names, coerce
 from tta_plugins.core.adapter import Schedule
 from tta_plugins.core.checks import require_segments
 from tta_plugins.core.ensemble import EnsembleMethod, PerMember, Unadapted, as_ensemble, require_members
@@ -158,10 +157,10 @@ def _typed(layer: Layer, known: dict[str, Option]) -> Layer:
         if name in typed:
             raise UserError(f"{name} is set twice, once in CoTTA's spelling.")
         if name in known:
-            typed[name] = coerce(name, value, known[name])
+            typed[name] = keys.coerce(name, value, known[name])
         elif name in keys.ONLY_AT_DEFAULT:
             only = keys.ONLY_AT_DEFAULT[name]
-            if coerce(name, value, Option(name, default=only)) != only:
+            if keys.coerce(name, value, Option(name, default=only)) != only:
                 raise UserError(f"{name} {value} is not supported; only {only!r} is.")
         elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
             raise _unknown_key(name, known)
@@ -240,7 +239,7 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     values |= dataset.settled_keys(values)
     values["CORRUPTION.TYPE"] = dataset.standard_names(values["CORRUPTION.TYPE"])
     for key in ("CORRUPTION.CLASSES", "CLIP.CLASS_NAMES"):
-        values[key] = class_names(key, values[key])
+        values[key] = keys.class_names(key, values[key])
     check_together(values)
     return values
 

@@ -66,20 +66,16 @@ def require_fit(method: Any, images: Tensor) -> None:
         )
     if (shape := (images.shape[1:], images.dtype, images.device)) not in method._shapes:
         with torch.random.fork_rng(devices=[]):
-            if images.dim() == 4 and any([_segments(network, images[[0, -1]]) for network in networks]):  # noqa: C419
-                _start_segmenting(method)
+            segmenters = [network for network in networks if images.dim() == 4 and _segments(network, images[[0, -1]])]
+        for part in getattr(method, "methods", [method]) if segmenters else ():
+            require_segments(part, type(part).__name__)
+            getattr(part, "start_segmenting", lambda: None)()
         method._shapes.add(shape)
 
 
 def require_segments(kind: Any, name: str) -> None:
     if not kind.segments:
         raise UserError(f"{name} cannot segment. docs/howto/segmentation.md lists the methods that can.")
-
-
-def _start_segmenting(method: Any) -> None:
-    for part in getattr(method, "methods", [method]):
-        require_segments(part, type(part).__name__)
-        getattr(part, "start_segmenting", lambda: None)()
 
 
 def _segments(network: nn.Module, images: Tensor) -> bool:

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from tta_plugins.core import norm
 from tta_plugins.core.averaging import overwrite
-from tta_plugins.core.norm import BatchNorm
 from tta_plugins.models.anatomy import cache_attention_biases, copy_of, main_output
 
 _CHUNK_PIXELS = 64 * 224**2
@@ -21,13 +20,13 @@ def _alphas_in_use(network: nn.Module) -> dict[str, float]:
     """By layer, the fraction of its statistics that comes from the batch."""
     alphas = {}
     for name, layer in network.named_modules():
-        for rule in norm.statistics_in_use(layer) if isinstance(layer, BatchNorm) else ():
+        for rule in norm.statistics_in_use(layer) if isinstance(layer, norm.BatchNorm) else ():
             blended = isinstance(rule, partial) and rule.func is norm.blended_statistics
             alphas[name] = rule.args[0] if blended else 1.0  # type: ignore[attr-defined]
     return alphas
 
 
-def _measure(alpha: float, seen: list[Tensor], layer: BatchNorm, features: Tensor) -> Tensor:
+def _measure(alpha: float, seen: list[Tensor], layer: norm.BatchNorm, features: Tensor) -> Tensor:
     seen.append(torch.stack(norm.moments(features)))
     if norm.values_per_channel(features) == 1:
         return norm.normalise(layer, features, *norm.stored(layer))
@@ -57,10 +56,10 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
     """An ordinary copy whose stored statistics have moved towards those of the images, by each layer's alpha."""
     alphas = _alphas_in_use(network) if alphas is None else alphas
     copy = ordinary_copy(network)
-    measured: dict[BatchNorm, tuple[float, list[Tensor]]] = {}
+    measured: dict[norm.BatchNorm, tuple[float, list[Tensor]]] = {}
     for name, alpha in alphas.items() if images.shape[2:].numel() * len(images) > 1 else ():
         layer = copy.get_submodule(name)
-        assert isinstance(layer, BatchNorm)
+        assert isinstance(layer, norm.BatchNorm)
         if layer.running_mean is None and layer.num_batches_tracked is not None:  # a port has removed them
             layer.running_mean = images.new_zeros(layer.num_features)
             layer.running_var, layer.track_running_stats = images.new_ones(layer.num_features), True

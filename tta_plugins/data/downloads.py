@@ -68,11 +68,6 @@ class Transfer:
         url, _, version = (self.note.read_text(errors="replace") if self.note.exists() else "").partition(" ")
         return version if url == self.url and _size(self.path) and (version or self.has_checksum) else None
 
-    def _range_headers(self) -> dict[str, str]:
-        if (version := self._kept_version()) is None:
-            return {}
-        return {"Range": f"bytes={_size(self.path)}-"} | ({"If-Range": version} if version else {})
-
     def _start_and_total(self, response: requests.Response) -> tuple[int, int]:
         """The total is 0 if the server does not tell. A server that ignores the range sends the whole file."""
         if response.status_code != 206:
@@ -88,7 +83,10 @@ class Transfer:
         return int(stated[1]), int(stated[2] or 0)
 
     def _try_once(self) -> None:
-        with requests.get(self.url, headers=_HEADERS | self._range_headers(), stream=True, timeout=TIMEOUT) as response:
+        headers = dict(_HEADERS)
+        if (version := self._kept_version()) is not None:
+            headers |= {"Range": f"bytes={_size(self.path)}-"} | ({"If-Range": version} if version else {})
+        with requests.get(self.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
             self.answered = True
             if response.status_code == 416:
                 if response.headers.get("Content-Range") == f"bytes */{_size(self.path)}":
@@ -100,10 +98,8 @@ class Transfer:
             start, total = self._start_and_total(response)
             size, title = f"{total / 1e6:,.1f} MB" if total else "size unknown", self.path.name
             log.info("Downloading %s (%s) from %s%s", title, size, self.url, f", at byte {start:,}" if start else "")
-            with (
-                self.path.open("ab") as file,
-                progress(total or None, initial=start, unit="B", unit_scale=True, desc=title) as bar,
-            ):
+            bar = progress(total or None, initial=start, unit="B", unit_scale=True, desc=title)
+            with self.path.open("ab") as file, bar:
                 file.truncate(start)
                 # Unlike iter_content, this hands over the last bytes before a cut too.
                 while chunk := response.raw.read1(1 << 20, decode_content=True):

@@ -48,7 +48,7 @@ def _torchvision_weights(name: str) -> Any:
     return torchvision.models.get_model_weights(architecture)[tag]
 
 
-def torchvision_framing(name: str) -> tuple[int, ResizeCrop]:
+def torchvision_resize(name: str) -> tuple[int, ResizeCrop]:
     inputs = _torchvision_weights(name).transforms()
     if not hasattr(inputs, "crop_size"):  # a segmenter's
         return 0, IMAGENET_CROP
@@ -75,7 +75,7 @@ def torchvision_member(name: str, needs: Needs, checkpoint: Path | None) -> Memb
     else:
         fetch_torchvision(weights)
         network = torchvision.models.get_model(architecture, weights=weights)
-    inputs, side = weights.transforms(), torchvision_framing(name)[0]
+    inputs, side = weights.transforms(), torchvision_resize(name)[0]
     accuracy = weights.meta["_metrics"].get("ImageNet-1K", {}).get("acc@1")
     return Member(network, inputs.mean, inputs.std, side=side, published=not checkpoint, published_accuracy=accuracy)
 
@@ -90,7 +90,7 @@ def timm_name(text: str, family: str) -> str:
     return choose("timm model", text, timm_names())
 
 
-def timm_framing(name: str) -> tuple[int, ResizeCrop]:
+def timm_resize(name: str) -> tuple[int, ResizeCrop]:
     import timm
 
     if not (inputs := timm.get_pretrained_cfg(name)):
@@ -127,7 +127,7 @@ def timm_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
     mean, std = (network.pretrained_cfg[key] for key in ("mean", "std"))
     if channels < len(mean):
         mean, std = [fmean(mean)], [fmean(std)]
-    return Member(network, mean, std, side=timm_framing(name)[0], channels=channels, published=not checkpoint)
+    return Member(network, mean, std, side=timm_resize(name)[0], channels=channels, published=not checkpoint)
 
 
 DRIVE = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"

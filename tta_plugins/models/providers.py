@@ -12,10 +12,11 @@ from torch import nn
 from tta_plugins.data.demo import Demo
 from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop
 from tta_plugins.errors import UserError, choose, first_line, unknown
-from tta_plugins.models import cifar, demo, domainnet, hubs, towers
+from tta_plugins.models import cifar, demo, domainnet, hubs
 from tta_plugins.models.checkpoints import classes_in, with_checkpoint
-from tta_plugins.models.huggingface import preprocessing
+from tta_plugins.models.huggingface import Preprocessing, preprocessing
 from tta_plugins.models.member import Member, Needs, for_unit_range
+from tta_plugins.models.towers import any_hf_member, open_clip_member, open_clip_name, open_clip_preprocessing
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_object
 
@@ -27,8 +28,7 @@ class Provider:
     standard_name: Callable[[str, str], str]  # from the name as typed and the data set's family; it loads nothing
     build: Callable[[str, Needs, Path | None], Member]  # from the standard name, and any checkpoint
     # The size of its training images, where the name alone tells, and the resize and crop of its own evaluation.
-    framing: Callable[[str], Sequence[Any]] = lambda name: (0, IMAGENET_CROP)
-    frames_all_photos: bool = False  # or else a user's own are only cropped to a square
+    resize: Callable[[str], tuple[int, ResizeCrop] | Preprocessing] = lambda name: (0, IMAGENET_CROP)
     file_stem: Callable[[str, int], str] | None = None  # in MODEL.WEIGHTS_DIR, by name and class count
     is_users_code: bool = False
 
@@ -82,17 +82,10 @@ def _listed(prefix: str, names: Iterable[str], build: Any, side: int, **more: An
 _ENTRIES = [
     _listed("cifar", cifar.PUBLISHED, _cifar_member, 32, file_stem=cifar.file_stem),
     Provider("robustbench", ["NAME"], hubs.zoo_name, hubs.zoo_member),
-    Provider("torchvision", ["NAME:WEIGHTS"], hubs.torchvision_name, hubs.torchvision_member, hubs.torchvision_framing),
-    Provider("timm", ["NAME"], hubs.timm_name, hubs.timm_member, hubs.timm_framing),
-    Provider("hf", ["NAME"], lambda name, _: name, towers.any_hf_member, preprocessing, frames_all_photos=True),
-    Provider(
-        "open_clip",
-        ["ARCH:WEIGHTS"],
-        towers.open_clip_name,
-        towers.open_clip_member,
-        towers.open_clip_preprocessing,
-        frames_all_photos=True,
-    ),
+    Provider("torchvision", ["NAME:WEIGHTS"], hubs.torchvision_name, hubs.torchvision_member, hubs.torchvision_resize),
+    Provider("timm", ["NAME"], hubs.timm_name, hubs.timm_member, hubs.timm_resize),
+    Provider("hf", ["NAME"], lambda name, _: name, any_hf_member, preprocessing),
+    Provider("open_clip", ["ARCH:WEIGHTS"], open_clip_name, open_clip_member, open_clip_preprocessing),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     _listed("demo", demo.LAYERS, _demo_member, Demo.side),
     _listed("domainnet", domainnet.NAMES, domainnet.domainnet_member, 224),
@@ -126,14 +119,13 @@ def parse_member(item: str | dict[str, Any], family: str, tag: str = "IMAGENET1K
     return MemberSpec(provider, provider.standard_name(name, family), family, checkpoint, normalisation)
 
 
-def common_framing(specs: Sequence[MemberSpec], as_published: bool) -> tuple[int, ResizeCrop]:
+def common_resize(specs: Sequence[MemberSpec], as_published: bool) -> tuple[int, ResizeCrop]:
     """The largest member's size. Members that resize and crop differently get the usual way, as they share a stream."""
-    sides, ways = [], []
-    for spec in specs:
-        side, way, *_ = spec.provider.framing(spec.name)
-        sides.append(side)
-        ways.append(way if as_published or spec.provider.frames_all_photos else CENTRE_CROP)
-    return max(sides), ways[0] if len(set(ways)) == 1 else IMAGENET_CROP if as_published else CENTRE_CROP
+    found = [spec.provider.resize(spec.name) for spec in specs]
+    # A user's own photographs are only cropped to a square, unless the model comes with its own preprocessing.
+    ways = [each[1] if as_published or isinstance(each, Preprocessing) else CENTRE_CROP for each in found]
+    usual = IMAGENET_CROP if as_published else CENTRE_CROP
+    return max(each[0] for each in found), ways[0] if len(set(ways)) == 1 else usual
 
 
 def load_member(spec: MemberSpec, needs: Needs) -> Member:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tta_plugins.data.registry import facts_of
-from tta_plugins.errors import UserError
+from tta_plugins.errors import explaining
 from tta_plugins.migrate.records import tells_severities_apart
 from tta_plugins.names import CORRUPTIONS, EXTRA_CORRUPTIONS
 
@@ -48,18 +48,12 @@ def describe_data(keys: Mapping[str, Any]) -> str:
     return ", ".join([dataset.title, *named, images])
 
 
-def _winner(keys: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        return dict(json.loads(keys["TUNED.VALUES"] or "{}"))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise UserError('TUNED.VALUES must be a JSON object, such as {"OPTIM.LR": 0.001}.') from error
-
-
 def of_keys(keys: Mapping[str, Any]) -> Tuning | None:
     """From a config's values by their dotted names. None if it was not tuned."""
     if not keys.get("TUNED.TRIALS"):
         return None
-    values = _winner(keys)
+    with explaining("TUNED.VALUES must be a JSON object", ValueError, TypeError, RecursionError):
+        values = dict(json.loads(keys["TUNED.VALUES"] or "{}"))
     return {
         "trials": keys["TUNED.TRIALS"],
         "rule": keys["TUNED.RULE"],

@@ -1,7 +1,6 @@
 """What a command prints when it closes."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from tta_plugins.names import domain_title, plain_name
@@ -34,41 +33,37 @@ def cells(domains: Sequence[dict[str, Any]]) -> list[str]:
     return [*figures, _count(domains, "collapsed", True), _count(domains, "verdict", "hurts")]
 
 
-def _figures(metric: str, scores: list[str], domain: dict[str, Any]) -> list[float | None]:
-    offline = [domain["source_error"], domain["best_epoch"]["error"]] if "source_error" in domain else []
-    clean = [domain["clean_error"]] if "clean_error" in domain else []
-    return [domain[metric], *offline, *clean, *map(domain.get("scores", {}).get, scores), *domain[f"member_{metric}s"]]
+def _figures(record: Record, domain: dict[str, Any]) -> list[tuple[str, float | None]]:
+    """Each with its heading. The first domain decides which scores are shown."""
+    metric, shown = METRICS[record["metric"]], record["domains"][0].get("scores", {})
+    figures = [(f"{metric.word} ({record['combine']})", domain[metric.name])]
+    if record["setting"] == "offline":
+        figures += [("source", domain["source_error"]), ("best epoch", domain["best_epoch"]["error"])]
+    if "clean_error" in domain:
+        figures.append(("clean after", domain["clean_error"]))
+    scores = {name: score for name, score in SCORES.items() if score.always_shown and name in shown}
+    figures += [(score.heading, domain.get("scores", {}).get(name)) for name, score in scores.items()]
+    return [*figures, *zip((each["name"] for each in record["members"]), domain[f"member_{metric.name}s"], strict=True)]
 
 
 def closing_table(record: Record) -> Grid:
-    domains, notes = record["domains"], [*method_notes(record), caveat(record)]
-    metric = METRICS[record["metric"]]
-    header = ["domain", f"{metric.word} ({record['combine']})"]
-    if record["setting"] == "offline":
-        header += ["source", "best epoch"]
-        notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
-    if "clean_error" in domains[0]:
-        header.append("clean after")
-    scores = [name for name, score in SCORES.items() if score.always_shown and name in domains[0].get("scores", {})]
-    figures = partial(_figures, metric.name, scores)
-    header += [SCORES[name].heading for name in scores]
-    header += [member["name"] for member in record["members"]]
-
-    def mean_row(title: str, chosen: list[dict[str, Any]]) -> tuple[str, list[float | None]]:
-        return title, [mean_error(column) for column in zip(*map(figures, chosen), strict=True)]
-
-    rows = [(domain_title(domain["name"], domain["severity"]), figures(domain)) for domain in domains]
-    rounds = record["stream"]["design"]["rounds"]
+    domains, rounds = record["domains"], record["stream"]["design"]["rounds"]
+    groups = [(domain_title(domain["name"], domain["severity"]), [domain]) for domain in domains]
     if rounds > 1:
-        rows = [mean_row(f"round {n}", [d for d in domains if d["round"] == n]) for n in range(1, rounds + 1)]
-    hardest = [domain for domain in domains if domain["severity"] == 5]
-    if 0 < len(hardest) < len(domains):
-        rows.append(mean_row("mean at 5", hardest))
-    rows.append(mean_row("mean", domains))
-    cells = [[title, *("-" if value is None else f"{value:.2f}" for value in values)] for title, values in rows]
-    name = plain_name(record["name"]) + revision_mark(record)
-    title = f"{name}, {record['setting']}: {metric.word} in %; {record['seconds']:.1f} s of adaptation"
-    return Grid(title, header, cells, [note for note in notes if note])
+        groups = [(f"round {n}", [domain for domain in domains if domain["round"] == n]) for n in range(1, rounds + 1)]
+    if 0 < len(hardest := [domain for domain in domains if domain["severity"] == 5]) < len(domains):
+        groups.append(("mean at 5", hardest))
+    rows, notes = [], [*method_notes(record), caveat(record)]
+    for title, group in (*groups, ("mean", domains)):
+        columns = zip(*(_figures(record, domain) for domain in group), strict=True)
+        values = [mean_error([value for _, value in column]) for column in columns]
+        rows.append([title, *("-" if value is None else f"{value:.2f}" for value in values)])
+    if record["setting"] == "offline":
+        notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
+    name, word = plain_name(record["name"]) + revision_mark(record), METRICS[record["metric"]].word
+    title = f"{name}, {record['setting']}: {word} in %; {record['seconds']:.1f} s of adaptation"
+    header = ["domain", *(heading for heading, _ in _figures(record, domains[0]))]
+    return Grid(title, header, rows, [note for note in notes if note])
 
 
 def health_table(record: Record) -> Grid:

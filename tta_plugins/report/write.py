@@ -68,40 +68,32 @@ def _csv_lines(comparison: Comparison, keys: Sequence[str]) -> pd.DataFrame:
 
 
 class Report:
-    def __init__(
-        self,
-        comparisons: list[Comparison],
-        problems: list[str],
-        baseline: str | None = None,
-        columns: Sequence[str] = (),
-        rows: Sequence[str] = (),
-    ) -> None:
-        """`baseline`, `columns` and `rows` are as the user typed them."""
-        self.comparisons, self.problems, self.rows = comparisons, problems, rows
+    def __init__(self, comparisons: list[Comparison], baseline: str | None, columns: Sequence[str]) -> None:
+        """`baseline` and `columns` are as the user typed them. Differences from a named baseline are marked."""
         known = dict.fromkeys([*tables.COLUMNS, *(name for each in comparisons for name in each.corruptions)])
-        self.columns = [choose("column", name, known) for name in columns or tables.DEFAULT_COLUMNS]
-        self.baselines = [comparison.find(baseline or "source") for comparison in comparisons]
+        columns = [choose("column", name, known) for name in columns or tables.DEFAULT_COLUMNS]
+        self.comparisons, self.baselines = comparisons, [each.find(baseline or "source") for each in comparisons]
         if baseline and set(self.baselines) == {None}:
             raise unknown("baseline", baseline, [row.name for comparison in comparisons for row in comparison.rows])
-        scores = [name for name in self.columns if name in SCORES]
-        self.marks = bool(baseline)  # whether differences from it are marked
-        pairs = list(zip(comparisons, self.baselines, strict=True))
-        self.further = [tables.further_tables(*pair, scores) for pair in pairs]
-        self.sections = [
-            [self._marked(tables.main_table(pair[0]), *pair), *further.values()]
-            for pair, further in zip(pairs, self.further, strict=True)
-        ]
+        self.sections: list[list[Grid]] = []  # for the terminal and the web
+        self.fragments: dict[str, tuple[str, Grid]] = {}  # for print: a label and a table, by the stem of its file
+        for number, (each, place) in enumerate(zip(comparisons, self.baselines, strict=True), 1):
+            main, printed = tables.main_table(each), tables.printed_table(each, columns)
+            if baseline and place is not None:
+                tables.mark_significant(main, each, place)
+                tables.mark_significant(printed, each, place)
+            further, label = tables.further_tables(each, place, [x for x in columns if x in SCORES]), _label(each)
+            self.sections.append([main, *further.values()])
+            self.fragments[f"table{number}"] = label, printed
+            self.fragments |= {f"{name}{number}": (f"{name}-{label}", grid) for name, grid in further.items()}
         self.ablations = ablations.ablations(comparisons)
-        self.sections += [[ablations.table(ablation, self.columns)] for ablation in self.ablations]
+        for number, ablation in enumerate(self.ablations, 1):
+            self.sections.append([grid := ablations.table(ablation, columns)])
+            self.fragments[f"ablation{number}"] = _label(ablation.comparison, ablation.keys), grid
 
-    def _marked(self, grid: Grid, comparison: Comparison, baseline: int | None) -> Grid:
-        if self.marks and baseline is not None:
-            tables.mark_significant(grid, comparison, baseline)
-        return grid
-
-    def text(self) -> str:
+    def text(self, problems: Sequence[str]) -> str:
         grids = [grid.to_text() for section in self.sections for grid in section]
-        return "\n\n".join([*grids, *map(formats.printable, self.problems)])
+        return "\n\n".join([*grids, *map(formats.printable, problems)])
 
     def _csv(self) -> str:
         keys = list(dict.fromkeys(key for ablation in self.ablations for key in ablation.keys))
@@ -120,27 +112,15 @@ class Report:
             drawn.append(save(ablation_plots(ablation), ablation.comparison, folder / f"ablation{number}"))
         return drawn
 
-    def _fragments(self) -> dict[str, tuple[str, Grid]]:
-        """The tables for print, each with its label, by the stem of its file."""
-        fragments = {}
-        for number, (each, baseline) in enumerate(zip(self.comparisons, self.baselines, strict=True), 1):
-            grid = self._marked(tables.printed_table(each, self.columns), each, baseline)
-            fragments[f"table{number}"] = _label(each), grid
-            for name, other in self.further[number - 1].items():
-                fragments[f"{name}{number}"] = f"{name}-{_label(each)}", other
-        for number, ablation in enumerate(self.ablations, 1):
-            label = _label(ablation.comparison, ablation.keys)
-            fragments[f"ablation{number}"] = label, ablations.table(ablation, self.columns)
-        return fragments
-
-    def write(self, out: Path, plots: bool) -> None:
-        overview = [summary] if (summary := tables.side_by_side(self.comparisons, self.rows)) else []
-        fragments = ({"summary": ("summary", summary)} if summary else {}) | self._fragments()
+    def write(self, out: Path, problems: Sequence[str], order: Sequence[str], plots: bool) -> None:
+        """`order` holds names of rows."""
+        overview = [summary] if (summary := tables.side_by_side(self.comparisons, order)) else []
+        fragments = ({"summary": ("summary", summary)} if summary else {}) | self.fragments
         _write_fragments(out / "tables", fragments)
-        write_text(out / "report.tex", formats.latex_document([grid for _, grid in fragments.values()], self.problems))
+        write_text(out / "report.tex", formats.latex_document([grid for _, grid in fragments.values()], problems))
         grids = [grid for section in self.sections for grid in section]
-        write_text(out / "report.md", formats.markdown(grids + overview, self.problems))
+        write_text(out / "report.md", formats.markdown(grids + overview, problems))
         write_text(out / "report.csv", self._csv())
         drawn = self._plots(out / "plots") if plots else [[] for _ in self.sections]
         sections = [*([(overview, [])] if overview else []), *zip(self.sections, drawn, strict=True)]
-        write_text(out / "report.html", formats.html(sections, self.problems))
+        write_text(out / "report.html", formats.html(sections, problems))

@@ -23,7 +23,7 @@ from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
 from tta_plugins.models.anatomy import copy_of, require_independent
 from tta_plugins.models.member import Member, Needs
-from tta_plugins.models.providers import MemberSpec, common_framing, load_member, parse_member
+from tta_plugins.models.providers import MemberSpec, common_resize, load_member, parse_member
 from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
 from tta_plugins.names import CLEAN, UNLABELLED, name_key
 from tta_plugins.records.health import require_class_order
@@ -107,7 +107,7 @@ class Inputs:
         self.specs = [parse_member(item, config.dataset.family, cfg.MODEL.WEIGHTS) for item in config.member_items()]
         request, self.notes = plan.request_of(config), list[str]()
         if not config.dataset.segments:  # whose frames keep their size
-            request = plan.request_of(config, *common_framing(self.specs, config.dataset.resizes_as_published))
+            request = plan.request_of(config, *common_resize(self.specs, config.dataset.resizes_as_published))
         self.stream, self.names = config.stream, config.dataset.domain_names(request)
         self.stages = streams.plan(self.stream, self.names)
         self._open(request)
@@ -176,7 +176,13 @@ class Inputs:
         self.dataset = plan.dataset_of(self.config, request)
         self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
         for stage in self.stages:
-            self._check(self.samples(stage.domains))
+            labels = self.samples(stage.domains).labels
+            is_sorted = 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10 and not self.dataset.segments
+            if self.cfg.SETTING == "offline":
+                split_by_class(labels, self.cfg.OFFLINE.SPLIT, self.cfg.RNG_SEED)
+            elif is_sorted and "correlated" not in self.cfg.SETTING:
+                message = "The stream is sorted by label, which ruins batch statistics. Set TEST.SHUFFLE True."
+                warnings.warn(message, stacklevel=1)
 
     def _size_images_for(self, member: Member, probe: Tensor) -> int:
         """A folder's images are read for the largest member, and scaled for the others. Returns its class count."""
@@ -250,15 +256,6 @@ class Inputs:
                 source.require(samples.indices[samples.domains == number])
             self._samples[domains] = samples
         return self._samples[domains]
-
-    def _check(self, samples: Samples) -> None:
-        labels = samples.labels
-        is_sorted = 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10 and not self.dataset.segments
-        if self.cfg.SETTING == "offline":
-            split_by_class(labels, self.cfg.OFFLINE.SPLIT, self.cfg.RNG_SEED)
-        elif is_sorted and "correlated" not in self.cfg.SETTING:
-            message = "The stream is sorted by label, which ruins batch statistics. Set TEST.SHUFFLE True."
-            warnings.warn(message, stacklevel=1)
 
     def source_batches(self, size: int) -> Sequence[Any]:
         with_labels = self.config.method.needs_source_labels

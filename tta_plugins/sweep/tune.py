@@ -18,7 +18,6 @@ from tta_plugins.config.loading import Config, load_config
 from tta_plugins.data import streams
 from tta_plugins.data.batches import Samples, choose_source, in_stream
 from tta_plugins.data.dataset import Dataset
-from tta_plugins.data.streams import order_stage
 from tta_plugins.errors import UserError
 from tta_plugins.names import HELD_OUT, UNLABELLED
 from tta_plugins.records import record, tuning
@@ -134,7 +133,9 @@ def _stream(config: Config, dataset: Dataset) -> list[Samples]:
     stream, found = config.stream, []
     for stage in streams.plan(stream, config.dataset.domain_names(request_of(config))):
         sources = [dataset.domain(*domain) for domain in stage.domains]
-        found.append(Samples(sources, *order_stage([source.labels for source in sources], stream, dataset.classes)))
+        found.append(
+            Samples(sources, *streams.order_stage([source.labels for source in sources], stream, dataset.classes))
+        )
     return found
 
 

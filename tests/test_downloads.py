@@ -18,6 +18,7 @@ from tta_plugins.data import downloads
 from tta_plugins.data.downloads import Remote, download, download_folder
 from tta_plugins.models import cifar, hubs
 from tta_plugins.models.cifar import resnet20
+from tta_plugins.models.member import Needs
 
 BODY = b"weights" * 1000
 DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
@@ -179,12 +180,14 @@ def test_the_zoo_loads_through_robustbench_and_keeps_no_quota_page(server, monke
     monkeypatch.setattr(hubs, "DRIVE", server.url + "/{}")
     server.body = b"<html>Quota exceeded</html>"
     with pytest.raises(UserError, match="HTML page"):
-        hubs.zoo_member(name, "cifar10", Path("ckpt"))
+        hubs.zoo_member(name, Needs(0, Path("ckpt"), family="cifar10"), None)
     assert left_behind() == []
     network = hubs.zoo("cifar10")[name]["model"]()
     state = {f"module.{key}": value for key, value in network.state_dict().items() if key not in ("mu", "sigma")}
     server.body = saved({"state_dict": state})
-    assert torch.equal(hubs.zoo_member(name, "cifar10", Path("ckpt")).network.fc.weight, network.fc.weight)
+    assert torch.equal(
+        hubs.zoo_member(name, Needs(0, Path("ckpt"), family="cifar10"), None).network.fc.weight, network.fc.weight
+    )
 
 
 def test_a_zoo_checkpoint_that_robustbench_would_leave_random_is_refused():
@@ -192,7 +195,7 @@ def test_a_zoo_checkpoint_that_robustbench_would_leave_random_is_refused():
     path.parent.mkdir(parents=True)
     torch.save({"other": torch.zeros(1)}, path)
     with pytest.raises(UserError, match="lacks 161 of"):
-        hubs.zoo_member("Hendrycks2020AugMix", "imagenet", Path("ckpt"))
+        hubs.zoo_member("Hendrycks2020AugMix", Needs(0, Path("ckpt"), family="imagenet"), None)
 
 
 @pytest.mark.parametrize(("checksum", "asked"), [("", None), (MD5, "bytes=500-")])

@@ -29,6 +29,10 @@ def official(method, errors):
     return made
 
 
+def verdicts(grid):
+    return {row[0]: row[-1] for row in grid.rows}
+
+
 def judged(change=lambda made: None, keys=(), **errors):
     rows = {}
     for method, values in ({"source": SOURCE, "norm": NORM, "roid": 16.4, "clesp_plus": 12.0} | errors).items():
@@ -48,8 +52,8 @@ def test_each_published_row_averages_to_its_mean_and_names_known_sources():
 @pytest.mark.parametrize(("roid", "verdict"), [(16.4, "reproduced"), (17.0, "differs"), (15.4, "differs")])
 def test_the_verdict_goes_both_ways(roid, verdict):
     found = judged(roid=roid)
-    assert found.verdicts == dict(source="reproduced", norm="reproduced", roid=verdict, clesp_plus="not published")
-    assert found.grid.rows[2][4:6] == ["16.2", f"{roid - 16.2:+.2f}"] and "benchmark.md" in found.grid.to_text()
+    assert verdicts(found) == dict(source="reproduced", norm="reproduced", roid=verdict, clesp_plus="not published")
+    assert found.rows[2][4:6] == ["16.2", f"{roid - 16.2:+.2f}"] and "benchmark.md" in found.to_text()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +72,7 @@ def test_the_verdict_goes_both_ways(roid, verdict):
 )
 def test_the_right_number_in_another_setting_is_no_pass(change, named):
     found = judged(change)
-    assert set(found.verdicts.values()) == {"not comparable", "not published"} and named in found.grid.to_text()
+    assert set(verdicts(found).values()) == {"not comparable", "not published"} and named in found.to_text()
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,7 @@ def test_the_right_number_in_another_setting_is_no_pass(change, named):
 )
 def test_source_and_norm_say_what_is_wrong_and_then_nothing_passes(errors, named):
     found = judged(**errors)
-    assert named in found.grid.to_text() and "reproduced" not in found.verdicts.values()
+    assert named in found.to_text() and "reproduced" not in verdicts(found).values()
 
 
 def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
@@ -95,7 +99,7 @@ def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
         "source": [], "norm": [], "roid": ["ROID.MOMENTUM_SRC: 0.9, not 0.99"], "eata": ["CLEAN_DIR: 'mine', not ''"]
     }  # fmt: skip
     found = judged(keys=changed["roid"])
-    assert (found.verdicts["norm"], found.verdicts["roid"]) == ("reproduced", "not comparable")
+    assert (verdicts(found)["norm"], verdicts(found)["roid"]) == ("reproduced", "not comparable")
 
 
 @pytest.mark.parametrize("name", [name for name in literature().settings if "clip" not in name and name != "acdc"])

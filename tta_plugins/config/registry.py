@@ -42,12 +42,12 @@ def method_class(name: str) -> type[Method]:
     with explaining(f"The method '{name}' is broken", UserError):
         found = import_object(reference_of(name))
         if not (inspect.isclass(found) and issubclass(found, ModelMethod | EnsembleMethod)):
-            raise UserError("It is not a subclass of tta_plugins.ModelMethod or EnsembleMethod.")
+            raise UserError("it is not a subclass of tta_plugins.ModelMethod or EnsembleMethod.")
         if inspect.isabstract(found):
-            raise UserError(f"It does not define {', '.join(sorted(found.__abstractmethods__))}.")
+            raise UserError(f"it does not define {', '.join(sorted(found.__abstractmethods__))}.")
         for argument, each in options_of(found).items():
             if not isinstance(each.default, SCALAR):
-                raise UserError(f"Its option '{argument}' needs a default: a number, text or a boolean.")
+                raise UserError(f"its option '{argument}' needs a default: a number, text or a boolean.")
     return found
 
 

@@ -87,11 +87,6 @@ def claim(out: Path, images: dict[str, str], domains: Iterable[str], recipe: Rec
     return recipe, files
 
 
-def mark_finished(out: Path, domains: Iterable[str]) -> None:
-    note = json.loads((out / NOTE).read_bytes())
-    write_json(out / NOTE, note | {"unfinished": sorted(set(note["unfinished"]) - set(domains))})
-
-
 def require_whole(domain: Path, found: int) -> None:
     """Of a domain in which `found` images are listed, if `corrupt` wrote it."""
     if not (domain.parent / NOTE).exists():
@@ -246,5 +241,6 @@ def write_corruptions(
             raise UserError("A worker was killed, perhaps for lack of memory. Lower --jobs or --size.") from error
         finally:
             pool.shutdown(cancel_futures=True)
-        mark_finished(out, domains)
+        note = json.loads((out / NOTE).read_bytes())
+        write_json(out / NOTE, note | {"unfinished": sorted(set(note["unfinished"]) - set(domains))})
     return to_do

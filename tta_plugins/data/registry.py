@@ -23,7 +23,7 @@ def dataset_name(text: str) -> str:
     """`cifar10`, `cifar10_c` and `CIFAR-10-C` are one data set."""
     if text.lower().startswith(_PLUGIN):
         return _PLUGIN + text[len(_PLUGIN) :]
-    names = {dataset_key(spelling): kind.name for kind in _KINDS for spelling in (kind.name, *kind.spellings)}
+    names = {dataset_key(each): kind.name for kind in DATASETS.values() for each in (kind.name, *kind.spellings)}
     if name := names.get(dataset_key(text)) or names.get(dataset_key(text) + "c"):
         return name
     raise unknown("data set (CORRUPTION.DATASET)", text, DATASETS)

@@ -101,16 +101,7 @@ def adapt(
         return Adapted(method, unadapted, schedule, set_ups, inputs.are_several(models), one_by_one)
 
 
-GivenPrompts = str | Sequence[str] | Mapping[str, Sequence[str]]
-
-
-def _prompts(given: GivenPrompts) -> Prompts:
-    if isinstance(given, str):
-        return Prompts(ensemble(given) if given in ENSEMBLES else [given])
-    return Prompts((), given) if isinstance(given, Mapping) else Prompts(list(given))
-
-
-def zero_shot(name: str, classes: Iterable[str], prompts: GivenPrompts = ONE) -> Member:
+def zero_shot(name: str, classes: Iterable[str], prompts: str | Sequence[str] | Mapping[str, Any] = ONE) -> Member:
     """Takes images in [0, 1] of any size, and gives one logit per class name. See docs/vision-language.md.
 
     `prompts` is a template with {} for the name, a list of them, "ensemble", "seven", or sentences by class name.
@@ -122,7 +113,9 @@ def zero_shot(name: str, classes: Iterable[str], prompts: GivenPrompts = ONE) ->
         raise UserError("classes must be a list of two names or more, such as ['cat', 'dog'].")
     if not isinstance(name, str) or name.partition(":")[0].lower() not in ("hf", "open_clip"):
         raise UserError(f"Name the model as hf:NAME or open_clip:ARCH:WEIGHTS; not {name!r}.")
-    chosen = _prompts(prompts)
+    if isinstance(prompts, str):
+        prompts = ensemble(prompts) if prompts in ENSEMBLES else [prompts]
+    chosen = Prompts((), prompts) if isinstance(prompts, Mapping) else Prompts(list(prompts))
     member = load_member(parse_member(name, ""), Needs(len(names), Path(), None, lambda: names, lambda: chosen))
     if not zero_shot_members(member):
         raise UserError(f"{name} is neither a CLIP nor a SigLIP model.")

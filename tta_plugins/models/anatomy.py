@@ -44,10 +44,6 @@ def vit_blocks(network: nn.Module) -> list[tuple[nn.Module, nn.LayerNorm]]:
     ]
 
 
-def input_channels(network: nn.Module) -> int:
-    return next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), 3)
-
-
 @torch.no_grad()
 def head_name(network: nn.Module, inputs: Tensor) -> str:
     """The innermost module with parameters whose output is the network's. Names and order can mislead; this cannot."""

@@ -68,7 +68,8 @@ class Member(nn.Module):
         self.network = network
         self.set_normalisation(mean, std)
         self.set_class_mask(class_mask)
-        self.side, self.channels, self.head_name = side, channels or anatomy.input_channels(network), head
+        found = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), 3)
+        self.side, self.channels, self.head_name = side, channels or found, head
         self.takes_grey, self.resized_to = channels == 1, 0
         self.top_layers = anatomy.top_layers(network) if top_layers is None else list(top_layers)
         self.published, self.published_accuracy = published, published_accuracy

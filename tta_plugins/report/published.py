@@ -152,11 +152,6 @@ REPRODUCED, DIFFERS, NOT_COMPARABLE, UNPUBLISHED = "reproduced", "differs", "not
 IN_TOLERANCE = "in tolerance"  # but with a known departure of ours
 
 
-class Judged(NamedTuple):
-    grid: Grid
-    verdicts: dict[str, str]
-
-
 def _is_whole(row: Row) -> bool:
     wanted = set(facts_of(row.first["dataset"]).corruptions)
     return all({domain["name"] for domain in labelled(record)} == wanted for record in row.records)
@@ -189,21 +184,21 @@ def _once_each(by_method: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
-def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Mapping[str, Sequence[str]]) -> Judged:
-    """`rows` and `changed_keys`, the differences from the published config, are by method."""
+def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Mapping[str, Sequence[str]]) -> Grid:
+    """`rows` and `changed_keys`, the differences from the published config, are by method. Verdicts come last."""
     differences = {
         method: [*(line for record in row.records for line in departures(record, setting)), *changed_keys[method]]
         for method, row in rows.items()
     }
     checked = all(method in rows and _is_whole(rows[method]) for method in setting.first)
     faults = diagnose(rows, setting, facts_of(setting.dataset).classes) if checked else []
-    verdicts, cells = {}, []
+    cells = []
     for method, row in rows.items():
         figure, errors = setting.rows.get(method), row.means
         comparable = not differences[method] and _is_whole(row)
-        verdicts[method] = _verdict(method, row, figure, comparable, checked and not faults) if figure else UNPUBLISHED
+        verdict = _verdict(method, row, figure, comparable, checked and not faults) if figure else UNPUBLISHED
         ours = [f"{errors.mean():.2f}", tables.deviation(errors), str(len(errors))]
-        cells.append([method, *ours, *_published_cells(errors.mean(), figure), verdicts[method]])
+        cells.append([method, *ours, *_published_cells(errors.mean(), figure), verdict])
     figures = {method: setting.rows[method] for method in rows if method in setting.rows}
     notes = [*filter(None, [setting.note]), *_once_each(differences), *faults]
     if faults or not checked:
@@ -211,4 +206,4 @@ def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Ma
     notes += [f"{method}: {figure.departure}." for method, figure in figures.items() if figure.departure]
     notes += [f"{source}: {text}" for source, text in citations(list(figures.values())).items()]
     header = ["method", "ours", "sd", "seeds", "published", "difference", "tolerance", "from", "verdict"]
-    return Judged(Grid(f"{setting.heading} in %: ours and the literature's {name}", header, cells, notes), verdicts)
+    return Grid(f"{setting.heading} in %: ours and the literature's {name}", header, cells, notes)

@@ -66,18 +66,13 @@ def closing_table(record: Record) -> Grid:
     return Grid(title, header, rows, [note for note in notes if note])
 
 
-def health_table(record: Record) -> Grid:
-    """For the domains without labels."""
-    unlabelled = [domain for domain in record["domains"] if domain["error"] is None]
-    rows = [[domain_title(domain["name"], domain["severity"]), *cells([domain])] for domain in unlabelled]
-    title = f"{plain_name(record['name'])}{revision_mark(record)}: label-free metrics"
-    return Grid(title, ["domain", *HEADER], rows, [NOTE])
-
-
 def closing_text(record: Record) -> str:
+    """Domains without labels get their label-free metrics."""
     grids = [closing_table(record)] if record["mean_error"] is not None else []
-    if any(domain["error"] is None for domain in record["domains"]):
-        grids.append(health_table(record))
+    if unlabelled := [domain for domain in record["domains"] if domain["error"] is None]:
+        rows = [[domain_title(domain["name"], domain["severity"]), *cells([domain])] for domain in unlabelled]
+        title = f"{plain_name(record['name'])}{revision_mark(record)}: label-free metrics"
+        grids.append(Grid(title, ["domain", *HEADER], rows, [NOTE]))
     return "\n\n".join(grid.to_text() for grid in grids)
 
 

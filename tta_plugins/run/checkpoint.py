@@ -83,7 +83,6 @@ class Checkpoint:
     kept_state: dict[str, Any] = field(default_factory=dict)  # the weights that it would hand back
     within_stage: dict[str, Any] = field(default_factory=dict)  # of the online stage under way
     logged: dict[str, Any] = field(default_factory=dict)  # the state of the `ValueLog`
-    saved_state: dict[str, Any] = field(default_factory=dict)  # of the method, until it is restored
 
     @property
     def stages_done(self) -> int:
@@ -129,33 +128,25 @@ class Checkpoint:
         self.path.unlink(missing_ok=True)
         shutil.rmtree(self.path.with_suffix(""), ignore_errors=True)
 
-    @classmethod
-    def resume(cls, path: Path, inputs: list[str], as_in_format_1: list[str]) -> "Checkpoint":
-        """Given the present fingerprints."""
-        checkpoint = cls(path, inputs)
-        if not path.exists():
-            return checkpoint
-        saved = _read(path)
+    def resume(self, as_in_format_1: list[str], adapter: Adapter, stream: Iterator[Tensor]) -> None:
+        """`stream` gives the images that the run has met. It is read last, and only as far as is needed."""
+        if not self.path.exists():
+            return
+        saved, inputs = _read(self.path), self.inputs
         if saved["format"] > FORMAT:
-            raise UserError(f"{path} was written by a newer release of tta_plugins.")
+            raise UserError(f"{self.path} was written by a newer release of tta_plugins.")
         if saved["format"] == 1:
-            (checkpoint.stages, used), inputs = format_1_stages(saved), as_in_format_1
+            (self.stages, used), inputs = format_1_stages(saved), as_in_format_1
         else:
-            checkpoint.stages = [_read(checkpoint._stage_path(number)) for number in range(saved["stages"])]
-            checkpoint.stages_saved, (shared, *under_way) = saved["stages"], saved["inputs"]
-            used = [shared, *(stage["inputs"] for stage in checkpoint.stages), *under_way]
+            self.stages = [_read(self._stage_path(number)) for number in range(saved["stages"])]
+            self.stages_saved, (shared, *under_way) = saved["stages"], saved["inputs"]
+            used = [shared, *(stage["inputs"] for stage in self.stages), *under_way]
         if used != inputs[: len(used)]:  # an image that is still to come may have been mended
             other = "other weights or images, or other code"
-            raise StaleError(f"{path.parent} holds an unfinished run on {other}. {TO_RERUN}")
+            raise StaleError(f"{self.path.parent} holds an unfinished run on {other}. {TO_RERUN}")
         totals = upgraded_totals(saved["progress"])
-        vars(checkpoint).update({name: totals[name] for name in _TOTALS if name in totals})
-        checkpoint.domains = [domain for stage in checkpoint.stages for domain in stage["domains"]]
-        checkpoint.saved_state = saved["method"]
-        return checkpoint
-
-    def restore(self, adapter: Adapter, stream: Iterator[Tensor]) -> None:
-        """`stream` gives the images that the run has met, and is read only as far as is needed."""
-        _find_pixels([self.saved_state, self.kept_state, self.within_stage], stream)
-        if self.saved_state:
-            adapter.load_state_dict(self.saved_state)
-        self.saved_state = {}
+        vars(self).update({name: totals[name] for name in _TOTALS if name in totals})
+        self.domains = [domain for stage in self.stages for domain in stage["domains"]]
+        _find_pixels([saved["method"], self.kept_state, self.within_stage], stream)
+        if saved["method"]:
+            adapter.load_state_dict(saved["method"])

@@ -136,8 +136,8 @@ def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]
 
 
 def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list[str]) -> None:
-    checkpoint = Checkpoint.resume(folder / record.CHECKPOINT, origin.fingerprints, origin.as_in_format_1)
-    checkpoint.restore(loop.adapter, _images_so_far(loop, checkpoint))
+    checkpoint = Checkpoint(folder / record.CHECKPOINT, origin.fingerprints)
+    checkpoint.resume(origin.as_in_format_1, loop.adapter, _images_so_far(loop, checkpoint))
     loop.values, revision = ValueLog(folder, loop.cfg.LOGGER, checkpoint.logged), loop.inputs.config.revision
     if earlier := sorted(set(checkpoint.revisions) - {revision}):
         message = f"This run began under revision {earlier[0]} of its method and ends under revision {revision}."

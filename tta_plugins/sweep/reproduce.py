@@ -73,7 +73,7 @@ def describe(planned: Reproduction) -> None:
         print(f"  {line}")
 
 
-def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> published.Judged:
+def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) -> Grid:
     rows, changed = {}, {}
     for own in grouped(jobs, planned.method_of):
         method, revision = planned.method_of(own[0]), own[0].config.revision
@@ -82,7 +82,7 @@ def _judged(planned: Reproduction, jobs: list[Job], failures: dict[str, str]) ->
             outdated = [label for label in map(revision_label, row.records) if label != f"revision {revision}"]
             changed[method] = planned.changed_keys[method] + [f"a run of {old}, not of {revision}" for old in outdated]
     judged = published.judge(planned.name, planned.setting, rows, changed)
-    print(f"\n{judged.grid.to_text()}\n", flush=True)
+    print(f"\n{judged.to_text()}\n", flush=True)
     return judged
 
 
@@ -99,6 +99,5 @@ def run(planned: Reproduction, run_all: launch.RunAll, force: bool) -> None:
         judged = _judged(planned, jobs, failures)
     launch.raise_failures(failures)
     failing = (published.DIFFERS, published.NOT_COMPARABLE)
-    failed = [name for name, verdict in judged.verdicts.items() if verdict in failing]
-    if failed:
+    if failed := [name for name, *_, verdict in judged.rows if verdict in failing]:
         raise UserError(f"Not reproduced: {', '.join(failed)}.")

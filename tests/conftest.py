@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -20,6 +21,10 @@ settings.load_profile("quick")
 def pytest_configure(config):
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # DEVICE auto is then the CPU, also in every process that a test starts
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of torch again
 
 
 @pytest.fixture(autouse=True)
@@ -96,8 +101,9 @@ def finish(command):
 def demo_cache(tmp_path_factory):
     from tta_plugins.models.demo import LAYERS, demo_member
 
-    cache = tmp_path_factory.mktemp("ckpt")
-    for name in list(LAYERS)[:3]:  # the segmenters are trained at first use
+    worker, own = os.environ.get("PYTEST_XDIST_WORKER"), tmp_path_factory.getbasetemp()
+    cache = (own.parent if worker else own) / "ckpt"  # the workers share it, and start at opposite ends
+    for name in sorted(list(LAYERS)[:3], reverse=worker == "gw1"):  # the segmenters are trained at first use
         demo_member(name, cache / "demo", None)
     return cache
 

@@ -24,7 +24,9 @@ from tta_plugins.methods.tent import Tent
 @pytest.mark.filterwarnings("ignore:A member has no BatchNorm")
 @pytest.mark.parametrize("name", registry.method_names())
 def test_contract(name):
-    size = 2 if name in ("memo", "tpt", "vte", "zero") else 40
+    size = (
+        2 if name in ("memo", "tpt", "vte", "zero") else 12 if name == "adacontrast" else 40
+    )  # these go image by image
     check_method(name, batch_size=size, **(QUICK | {"tpt": {"views": 4}}).get(name, {}))
 
 

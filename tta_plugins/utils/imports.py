@@ -109,21 +109,23 @@ def _is_installed(spec: ModuleSpec) -> bool:
 
 def _belongs_with(top: str, root: str) -> bool:
     """Other people's libraries are left out: they are installed, and from another distribution than `root`."""
-    spec, root_spec = _find(top), _find(root)
-    if top == "tta_plugins" or spec is None or root_spec is None:
+    if top == "tta_plugins" or not ((spec := _find(top)) and (root_spec := _find(root))):
         return False
     if top == root or not _is_installed(spec):
         return True
     return _is_installed(root_spec) and bool({*_distributions().get(top, ())} & {*_distributions().get(root, ())})
 
 
-def _imports(source: bytes, package: str) -> Iterator[str]:
+@cache
+def _imports(source: bytes, package: str) -> list[str]:
+    found = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            found += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) and (package or not node.level):
             module = absolute_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            found += [f"{module}.{alias.name}" for alias in node.names]
+    return found
 
 
 def _source(name: str, path: Path) -> bytes:

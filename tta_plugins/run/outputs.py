@@ -3,6 +3,7 @@
 import itertools
 import platform
 from collections.abc import Iterator
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,13 @@ def _prediction_rows(dataset: Dataset, checkpoint: Checkpoint, combine: str) -> 
         yield [domain, images.names[index], predicted, *names, "" if np.isnan(confidence) else f"{confidence:.4f}"]
 
 
+@cache
+def _versions() -> dict[str, str]:
+    names = ("torch", "torchvision", "robustbench", "numpy", "timm", "transformers", "pillow")
+    libraries = {name: found.version for name in names for found in distributions(name=name)}
+    return {"tta_plugins": __version__, "python": platform.python_version()} | libraries
+
+
 def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoint) -> None:
     inputs, cfg = loop.inputs, loop.cfg
     with replacing(folder / record.PREDICTIONS) as scratch:
@@ -73,8 +81,6 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         write_csv(folder / "predictions.csv", _prediction_rows(inputs.dataset, checkpoint, loop.combine))
     trained = [parameter for parameter in loop.adapter.parameters() if parameter.requires_grad]
     member_images = max(checkpoint.streamed, 1) * len(inputs.members)
-    names = ("torch", "torchvision", "robustbench", "numpy", "timm", "transformers", "pillow")
-    libraries = {name: found.version for name in names for found in distributions(name=name)}
     content = {
         "format": record.FORMAT,
         "name": run_name(inputs.config.values),
@@ -97,7 +103,7 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         "used_source_data": inputs.source is not None,
         "used_source_labels": inputs.source is not None and inputs.config.method.needs_source_labels,
         "labels_used": sum(domain.get("labels_used", 0) for domain in checkpoint.domains),
-        "versions": {"tta_plugins": __version__, "python": platform.python_version()} | libraries,
+        "versions": _versions(),
         "warnings": checkpoint.warnings,
         **described,
         "domains": checkpoint.domains,

@@ -89,6 +89,7 @@ def robustbench(submodule: str) -> Any:
 
 
 _distributions = cache(packages_distributions)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -103,7 +104,7 @@ def _find(name: str) -> ModuleSpec | None:
 
 def _is_installed(spec: ModuleSpec) -> bool:
     place = Path(spec.origin or next(iter(spec.submodule_search_locations or []), ""))
-    standard = place.is_relative_to(sysconfig.get_path("stdlib")) or spec.origin in ("built-in", "frozen")
+    standard = place.is_relative_to(_STANDARD_LIBRARY) or spec.origin in ("built-in", "frozen")
     return standard or bool({"site-packages", "dist-packages"} & set(place.parts))
 
 

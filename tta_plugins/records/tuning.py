@@ -52,7 +52,8 @@ def of_keys(keys: Mapping[str, Any]) -> Tuning | None:
     """From a config's values by their dotted names. None if it was not tuned."""
     if not keys.get("TUNED.TRIALS"):
         return None
-    with explaining("TUNED.VALUES must be a JSON object", ValueError, TypeError, RecursionError):
+    wanted = 'TUNED.VALUES must be a JSON object, such as {"OPTIM.LR": 0.001}'
+    with explaining(wanted, ValueError, TypeError, RecursionError):
         values = dict(json.loads(keys["TUNED.VALUES"] or "{}"))
     return {
         "trials": keys["TUNED.TRIALS"],

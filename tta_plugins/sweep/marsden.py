@@ -25,6 +25,7 @@ from tta_plugins.names import CLEAN
 from tta_plugins.run import device
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
+from tta_plugins.utils.console import log
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import robustbench_requirements
 
@@ -123,7 +124,8 @@ def run(checkout: Path, config: Config) -> None:
     values |= {"MODEL.ADAPTATION": name, "MODEL.ARCH": " + ".join(loop.member_names)}
     for section, node in nest({key: values[key] for key in method_keys(config.method)}).items():
         conf._C.setdefault(section, CfgNode(node) if isinstance(node, dict) else node)  # so that its log shows our keys
-    logging.getLogger("tta_plugins").propagate = False
+    # The host sets up its log only if the root logger has no handler, so ours move down to our own logger.
+    log.handlers, log.propagate, logging.root.handlers = logging.root.handlers, False, []
     device.seed_all(config.cfg.RNG_SEED)  # the host leaves seed 0 unseeded
     with tempfile.TemporaryDirectory() as scratch, device.explaining_memory_errors():
         path = Path(scratch, f"{name}.yaml")

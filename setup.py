@@ -26,7 +26,7 @@ setup(
     python_requires=">=3.11.4",
     packages=[*find_packages(include=["tta_plugins*"]), *CONFIG_PACKAGES],
     package_dir={"tta_plugins.cfgs": "cfgs"},
-    package_data={"": ["*.yaml", "*.json", "*.html", "*.pyi", "py.typed"]},
+    package_data={"": ["*.yaml", "*.html", "*.pyi", "py.typed"]},
     install_requires=[*REQUIREMENTS, *ROBUSTBENCH],
     extras_require={
         "slurm": SLURM,

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from tta_plugins.declarations import built_in
+from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.records import record
 from tta_plugins.report.formats import Grid, markdown_table
 from tta_plugins.report.tables import SHORT_NAMES, domain_name
@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "logs/reference/results.csv"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 RUN = ["folder", "row", "seed"]
-_OURS = {declared.title: declared.revision for declared, _ in built_in().values() if "CLESP" in declared.title}
+_OURS = {entry.title: entry.revision for entry in BUILT_IN.values() if "CLESP" in entry.title}
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

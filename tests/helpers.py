@@ -18,7 +18,6 @@ ROOT = Path(__file__).resolve().parents[1]
 QUICK = {
     "cotta": {"views": 2},
     "memo": {"views": 2},
-    "clesp": {"guard": 0.0},
     "eata": {"similarity_margin": 0.9},
     "rmt": {"warm_up": 32},
     "adacontrast": {"queue_size": 128},
@@ -122,7 +121,8 @@ def any_method(name, device="cpu", **arguments):
 
 def adapter(method, **schedule):
     ensemble = method if hasattr(method, "members") else PerMember([method])
-    return Adapter(ensemble, Unadapted([]), Schedule(**schedule)).step
+    scheduled = Adapter(ensemble, Unadapted([]), Schedule(**schedule))
+    return lambda batch: scheduled.step(scheduled.admit(batch))
 
 
 NAMES = ["cat", "dog", "sea_lion"]

@@ -4,12 +4,13 @@ import pytest
 from helpers import ROOT
 
 from tta_plugins import Option, UserError
+from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.config.files import read_overrides
 from tta_plugins.config.keys import CORE
 from tta_plugins.config.loading import load_config
-from tta_plugins.declarations import built_in, options_of
+from tta_plugins.declarations import options_of
 from tta_plugins.names import CORRUPTIONS
-from tta_plugins.run.plan import run_folder
+from tta_plugins.run.folder import run_folder
 
 CLESP = "cfgs/cifar10c/clesp.yaml"
 
@@ -129,11 +130,11 @@ def test_cottas_spelling_and_its_hard_coded_imagenet_values():
     config = from_file(text)
     expected = {"teacher_momentum": 0.9, "restore": 0.001, "confidence": 0.1, "loss": "symmetric", "views": 32}
     assert config.method_arguments() == expected
-    assert config.cfg.CORRUPTION.NUM_EX == 5000 and "PEER tent" in config.notes[0]
+    assert config["CORRUPTION.NUM_EX"] == 5000 and "PEER tent" in config.notes[0]
 
 
 def test_the_standard_order_is_tents():
-    assert list(CORRUPTIONS) == load().cfg.CORRUPTION.TYPE
+    assert list(CORRUPTIONS) == load()["CORRUPTION.TYPE"]
     assert CORRUPTIONS[:4] == ("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur")
 
 
@@ -141,7 +142,7 @@ def test_every_key_is_documented():
     from tta_plugins.config import registry
 
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("**/*.md"))
-    options = [option.key for name in built_in() for option in options_of(registry.method_class(name)).values()]
+    options = [option.key for name in BUILT_IN for option in options_of(registry.method_class(name)).values()]
     assert [key for key in [*CORE, *options] if f"`{key}`" not in docs] == []
 
 

@@ -158,7 +158,7 @@ def test_marsdens_own_configs_load():
     for dataset in ("cifar10_c", "cifar100_c", "imagenet_c"):
         for name in names:
             config = load_config(Path(os.environ["TTA_MARSDEN"], "cfgs", dataset, f"{name}.yaml"))
-            assert dataset.replace("_", "") == config.cfg.CORRUPTION.DATASET
+            assert dataset.replace("_", "") == config["CORRUPTION.DATASET"]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 from helpers import NEEDS_TEXT, adapter, any_method, images
 from torch.overrides import TorchFunctionMode
 
-from tta_plugins.declarations import built_in
+from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.run.device import find_device
 
 pytestmark = pytest.mark.gpu
@@ -50,12 +50,12 @@ def on_device(name, device):
         return answers(method, adapter(method), device, (1, 1) if name == "memo" else SIZES)
 
 
-@pytest.mark.parametrize("name", [name for name in built_in() if name not in NEEDS_TEXT])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
 def test_cuda_predicts_as_the_cpu(name, cuda):
     require_alike(on_device(name, cuda), on_device(name, "cpu"))
 
 
-@pytest.mark.parametrize("name", [name for name in built_in() if name not in NEEDS_TEXT])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
 def test_bfloat16_stays_finite(name, cuda):
     schedule = adapter(any_method(name, cuda), mixed_precision=True)
     assert all(schedule(images(1 if name == "memo" else 64, seed).to(cuda)).isfinite().all() for seed in (0, 1))

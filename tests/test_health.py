@@ -9,7 +9,7 @@ from helpers import write_image
 from sklearn.metrics import cohen_kappa_score
 
 from tta_plugins.core.monitor import sampled
-from tta_plugins.records import health
+from tta_plugins.metrics import health
 
 
 def test_kappa_is_scikit_learns():

@@ -12,9 +12,9 @@ from helpers import NEEDS_TEXT, QUICK, ROOT, images, members, network, python, t
 from torch import nn
 
 from tta_plugins import UserError, adapt
+from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.config import registry
 from tta_plugins.data.digits import as_images
-from tta_plugins.declarations import built_in
 from tta_plugins.models.demo import LAYERS, demo_member
 from tta_plugins.run.device import seed_all
 
@@ -28,7 +28,7 @@ class Named(nn.Sequential):
         return SimpleNamespace(logits=super().forward(batch))
 
 
-@pytest.mark.parametrize("name", [name for name in built_in() if name not in NEEDS_TEXT])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
 def test_every_method_leaves_the_models_alone_and_exports_their_keys(name):
     kind = registry.method_class(name)
     models = [

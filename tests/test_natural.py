@@ -86,4 +86,4 @@ def test_domainnet_follows_its_lists_and_the_source_domains_order(finish, refuse
     assert "not DomainNet-126's list" in refused(*words)
     assert "best_real_2020.pth" in refused(*words[:2], "CORRUPTION.TYPE", "clipart")
     from_clipart = load_config("cfgs/domainnet126/tent.yaml", {"MODEL.MEMBERS": "domainnet:clipart"})
-    assert from_clipart.cfg.CORRUPTION.TYPE == ["sketch", "real", "painting"]
+    assert from_clipart["CORRUPTION.TYPE"] == ["sketch", "real", "painting"]

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from tta_plugins import Optim
 from tta_plugins.methods.unient import UniEnt
+from tta_plugins.metrics.scores import SCORES, Score, scores_of
 from tta_plugins.records import predictions
-from tta_plugins.records.predictions import SCORES, Score, scores_of
 from tta_plugins.run.loop import batches_missed
 
 

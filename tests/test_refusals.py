@@ -8,7 +8,7 @@ from helpers import NEEDS_TEXT, any_method, images, members, network
 from torch import nn
 
 from tta_plugins import CLESP, CLESPPlus, UserError
-from tta_plugins.declarations import built_in
+from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.methods.norm import Source
 from tta_plugins.methods.tent import Tent
 
@@ -24,7 +24,7 @@ BAD_BATCHES = [
 
 
 @pytest.mark.filterwarnings("ignore:The images are uint8")
-@pytest.mark.parametrize("name", [name for name in built_in() if name not in NEEDS_TEXT])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in NEEDS_TEXT])
 def test_a_refused_batch_leaves_no_trace(name):
     def history(bad_batches):
         method = any_method(name, **({"guard": 0.5, "loss_scale": 1e-8} if name == "clesp" else {}))

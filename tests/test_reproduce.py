@@ -106,11 +106,18 @@ def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
 def test_each_sweep_is_its_published_setting(name):
     planned = reproduce.plan(name, {}, [])
     assert set(planned.changed_keys) == {*planned.setting.rows, "clesp_plus"} and len(planned.jobs) == 55
-    for cfg in (job.config.cfg for job in planned.jobs):
-        assert planned.setting.members[:1] == cfg.MODEL.MEMBERS and cfg.TEST.SHUFFLE and cfg.SETTING == "continual"
-        assert ((200, -1) if "cifar" in name else (64, 5000)) == (cfg.TEST.BATCH_SIZE, cfg.CORRUPTION.NUM_EX)
-        if "_" in name and cfg.MODEL.ADAPTATION == "sar":
-            assert (cfg.OPTIM.LR, cfg.OPTIM.VIT_LR, cfg.SAR.FREEZE_TOP_LAYERS) == (2.5e-4, 0, False)
+    for config in (job.config for job in planned.jobs):
+        assert (
+            planned.setting.members[:1] == config["MODEL.MEMBERS"]
+            and config["TEST.SHUFFLE"]
+            and config["SETTING"] == "continual"
+        )
+        assert ((200, -1) if "cifar" in name else (64, 5000)) == (
+            config["TEST.BATCH_SIZE"],
+            config["CORRUPTION.NUM_EX"],
+        )
+        if "_" in name and config["MODEL.ADAPTATION"] == "sar":
+            assert (config["OPTIM.LR"], config["OPTIM.VIT_LR"], config["SAR.FREEZE_TOP_LAYERS"]) == (2.5e-4, 0, False)
 
 
 @pytest.mark.parametrize("name", [name for name in literature().settings if "clip" in name])

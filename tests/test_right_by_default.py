@@ -13,6 +13,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
+from tta_plugins.run.scoring import Scorer, summarise
 
 from tta_plugins import UserError, adapt, distil, zero_shot
 from tta_plugins.config.loading import load_config
@@ -21,12 +22,11 @@ from tta_plugins.data.batches import Samples
 from tta_plugins.data.digits import digits
 from tta_plugins.data.images import IMAGENET_CROP, ArrayImages, FileImages, fit_photo
 from tta_plugins.data.listing import list_unlabelled
+from tta_plugins.metrics.health import require_class_order
 from tta_plugins.models.demo import demo_member
 from tta_plugins.models.member import Member
 from tta_plugins.models.zero_shot import names_of, prompts_of, readable
-from tta_plugins.records.health import require_class_order
 from tta_plugins.run import loop
-from tta_plugins.run.scoring import Scorer, summarise
 
 
 @pytest.fixture

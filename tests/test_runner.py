@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, network, write_cifar
+from tta_plugins.run.scoring import Scorer, summarise
 
 from tta_plugins.core.adapter import Adapter
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.images import ArrayImages
-from tta_plugins.run.scoring import Scorer, summarise
 from tta_plugins.utils import console
 
 

@@ -6,12 +6,12 @@ import pytest
 from helpers import NEEDS_TEXT, ROOT, write_cifar, write_image
 
 from tta_plugins import UserError
+from tta_plugins.catalogue import run_name
 from tta_plugins.config.files import packaged_configs
 from tta_plugins.config.loading import load_config
 from tta_plugins.data.imagenet import robustbench_list
 from tta_plugins.models.providers import parse_member
-from tta_plugins.names import run_name
-from tta_plugins.run.plan import run_folder
+from tta_plugins.run.folder import run_folder
 from tta_plugins.sweep.grid import plan_sweep
 
 PATHS = [f"{folder}/{name}" for folder, names in packaged_configs().items() for name in names]
@@ -71,13 +71,13 @@ def test_a_step_of_every_config(path, data, finish):
             dataset, data / "own_clean" if dataset == "folder" else ""
         ),
         "CORRUPTION.TYPE": "contrast" if dataset == "demo" else "fog",
-        "CORRUPTION.NUM_EX": 10 if config.cfg.SETTING == "offline" or config.cfg.TEST.BATCH_SIZE > 1 else 1,
+        "CORRUPTION.NUM_EX": 10 if config["SETTING"] == "offline" or config["TEST.BATCH_SIZE"] > 1 else 1,
         "CORRUPTION.SUBSET": "first",
         "SOURCE.NUM_SAMPLES": 4,
         "TEST.N_AUGMENTATIONS": 2,
     } | dict.fromkeys(config.values.keys() & {"RMT.NUM_SAMPLES_WARM_UP"}, 4)
     run = finish("--cfg", path, *(f"{key}={value}" for key, value in words.items()))
-    record, wrong = run.record, run.predictions[config.cfg.MODEL.COMBINE] != run.predictions["label"]
+    record, wrong = run.record, run.predictions[config["MODEL.COMBINE"]] != run.predictions["label"]
     assert record["name"] == Path(path).stem.replace("base", "source")
     assert record["dataset"] == dataset and record["mean_error"] == pytest.approx(100 * wrong.mean())
     assert record["passes"]["forward"] >= 1
@@ -111,6 +111,6 @@ def test_a_new_data_set_or_method_costs_one_file():
         Path(f"cfgs/{path}").parent.mkdir(parents=True)
         Path(f"cfgs/{path}.yaml").write_text(text)
     assert run_folder(load_config("cfgs/mine/roid.yaml")).name.startswith("demo_roid_")
-    assert load_config("cfgs/mine/fast.yaml").cfg.OPTIM.LR == load_config("cfgs/demo/fast.yaml").cfg.OPTIM.LR == 0.5
+    assert load_config("cfgs/mine/fast.yaml")["OPTIM.LR"] == load_config("cfgs/demo/fast.yaml")["OPTIM.LR"] == 0.5
     with pytest.raises(UserError, match="no config file cfgs/demo/absent.yaml"):
         load_config("cfgs/demo/absent.yaml")

@@ -18,8 +18,8 @@ from tta_plugins.config.loading import load_config
 from tta_plugins.data.batches import Batches, Samples
 from tta_plugins.data.images import FileImages, fit_photo
 from tta_plugins.leaderboard.verify import check_run
+from tta_plugins.metrics.health import require_class_order
 from tta_plugins.records import record, tuning
-from tta_plugins.records.health import require_class_order
 from tta_plugins.sweep import workers
 from tta_plugins.sweep.grid import Job, write_plans
 

@@ -13,8 +13,8 @@ from test_data import CIFAR
 from test_runner import interrupt
 
 from tta_plugins.config.loading import load_config
-from tta_plugins.run.plan import run_folder
-from tta_plugins.utils.imports import code_hash
+from tta_plugins.run.folder import run_folder
+from tta_plugins.utils.code_hash import code_hash
 
 PLUGIN = """
 from tta_plugins import NormTuning, entropy

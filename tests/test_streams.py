@@ -27,7 +27,7 @@ def config(**values):
 
 def titles(**values):
     cfg = loaded(**values)
-    return " ".join("|" * stage.reset + stage.title for stage in streams.plan(cfg.stream, cfg.cfg.CORRUPTION.TYPE))
+    return " ".join("|" * stage.reset + stage.title for stage in streams.plan(cfg.stream, cfg["CORRUPTION.TYPE"]))
 
 
 @given(

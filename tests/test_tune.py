@@ -56,9 +56,9 @@ def test_a_stream_of_all_images_is_split_and_kappa_chooses(on_demo, command, wor
     assert outcome.status == 0 and "the winners get" in outcome.out
     assert all(list(indices) == list(tuning) for _, indices in trials())
     best = max(trials(), key=lambda trial: trial[0]["domains"][0]["health"]["kappa"])[0]
-    cfg = load_config("tuned/tent.yaml").cfg
-    assert test == (cfg.CORRUPTION.OFFSET, cfg.CORRUPTION.NUM_EX) and cfg.TUNED.RULE == "kappa"
-    assert best["hyperparameters"]["OPTIM.LR"] == cfg.OPTIM.LR
+    config = load_config("tuned/tent.yaml")
+    assert test == (config["CORRUPTION.OFFSET"], config["CORRUPTION.NUM_EX"]) and config["TUNED.RULE"] == "kappa"
+    assert best["hyperparameters"]["OPTIM.LR"] == config["OPTIM.LR"]
 
 
 def test_the_held_out_corruptions_are_taken_where_their_files_are(command, refused):
@@ -67,7 +67,7 @@ def test_the_held_out_corruptions_are_taken_where_their_files_are(command, refus
     assert "CORRUPTION.OFFSET" in refused(*words)
     write_cifar(Path("data"), corruptions=EXTRA_CORRUPTIONS)
     for asked in ((), ("CORRUPTION.TYPE", "heldout", "CORRUPTION.SEVERITY", 5)):
-        write_cifar(Path("data"), corruptions=load_config("cfgs/cifar10c/tent.yaml").cfg.CORRUPTION.TYPE)
+        write_cifar(Path("data"), corruptions=load_config("cfgs/cifar10c/tent.yaml")["CORRUPTION.TYPE"])
         assert "Tuning on CIFAR-10-C, the held-out corruptions" in command(*words, *asked).out
 
 
@@ -79,13 +79,13 @@ def test_without_labels_another_domain_chooses_by_spread(command, refused):
     assert "no labels" in refused(*words) and "two or more members" in refused(*words, "--by", "kappa")
     assert "overlap" in refused(*words, "--on", "day")
     assert command(*words, "--on", "night", "--by", "spread").status == 0
-    cfg = load_config("tuned/tent.yaml").cfg
-    assert (cfg.CORRUPTION.TYPE, cfg.TUNED.TYPE) == (["day"], ["night"])
+    config = load_config("tuned/tent.yaml")
+    assert (config["CORRUPTION.TYPE"], config["TUNED.TYPE"]) == (["day"], ["night"])
 
 
 def test_a_trial_that_diverges_loses(on_demo, command):
     outcome = command(*on_demo("OPTIM.LR: [1e-3, 1e38]", "OPTIM.METHOD", "SGD", "CORRUPTION.NUM_EX", 300))
-    assert outcome.status == 0 and "diverged" in outcome.out and load_config("tuned/tent.yaml").cfg.OPTIM.LR == 1e-3
+    assert outcome.status == 0 and "diverged" in outcome.out and load_config("tuned/tent.yaml")["OPTIM.LR"] == 1e-3
 
 
 def test_what_cannot_be_tuned_is_refused_before_any_run(on_demo, refused):

@@ -7,9 +7,9 @@ import torch
 from tta_plugins import UserError, adapt
 from tta_plugins.core.monitor import sampled
 from tta_plugins.data.digits import as_images
-from tta_plugins.library.adapted import paired_errors
+from tta_plugins.metrics import health
 from tta_plugins.models.demo import demo_member
-from tta_plugins.records import health
+from tta_plugins.tasks.classification import paired_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably|The images seem")
 

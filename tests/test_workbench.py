@@ -15,7 +15,8 @@ from tta_plugins import UserError, adapt, check_method, option
 from tta_plugins.config.loading import load_config
 from tta_plugins.methods import CLESP, Tent
 from tta_plugins.report.statistics import paired_bootstrap
-from tta_plugins.utils.imports import code_hash, import_object
+from tta_plugins.utils.code_hash import code_hash
+from tta_plugins.utils.imports import import_object
 
 EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs/howto/own-method.md").read_text(), re.DOTALL)[1]
 MINE = "python:mine:MarginROID"
@@ -71,7 +72,7 @@ def test_a_child_config_that_changes_the_method_does_not_inherit_the_name():
     Path("ours.yaml").write_text("_BASE_: cfgs/demo/tent.yaml\nDESC: Ours")
     for text, name in (("OPTIM: {LR: 0.1}", ""), ("RNG_SEED: 2", "Ours")):
         Path("child.yaml").write_text(f"_BASE_: ours.yaml\n{text}")
-        assert name == load_config("child.yaml").cfg.DESC
+        assert name == load_config("child.yaml")["DESC"]
 
 
 def test_the_hash_is_of_the_code_that_was_imported(mine):

@@ -1,8 +1,8 @@
 from .core.ensemble import EnsembleMethod as EnsembleMethod
 from .core.losses import entropy as entropy
 from .core.method import Method as Method
-from .core.method import ModelMethod as ModelMethod
-from .core.method import NormTuning as NormTuning
+from .core.model_method import ModelMethod as ModelMethod
+from .core.model_method import NormTuning as NormTuning
 from .core.norm import norm_parameters as norm_parameters
 from .core.norm import use_batch_statistics as use_batch_statistics
 from .core.optim import Optim as Optim

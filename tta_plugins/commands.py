@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     """Classify a folder of images with your model, adapted by the default method."""
     from tta_plugins.config.loading import load_config
-    from tta_plugins.run.predict import predict
+    from tta_plugins.run.predict import predict, require_obeyed
 
     out, export = user_path(arguments.out), arguments.export and user_path(arguments.export)
     if out.suffix.lower() != ".csv" or (export and export.exists()):
@@ -60,9 +60,12 @@ def predict(arguments: Namespace) -> None:
     member = {"ARCH": arguments.model, "CHECKPOINT": arguments.checkpoint, "MEAN": arguments.mean, "STD": arguments.std}
     keys = {"CORRUPTION.DATASET": "any_folder", "DATA_DIR": arguments.images, "CORRUPTION.CLASSES": arguments.classes}
     keys["MODEL.MEMBERS"] = [{name: value for name, value in member.items() if value}]
-    if (overrides := read_overrides(arguments.overrides)).keys() & {"MODEL.MEMBERS", "CORRUPTION.DATASET"}:
+    overrides = read_overrides(arguments.overrides)
+    if overrides.keys() & {"MODEL.MEMBERS", "CORRUPTION.DATASET"}:
         raise UserError("predict takes one --model and one folder. For more, run cfgs/folder/clesp_plus.yaml.")
-    predict(load_config("cfgs/folder/clesp_plus.yaml", keys, overrides), out, export)
+    config = load_config("cfgs/folder/clesp_plus.yaml", keys, overrides)
+    require_obeyed(config, overrides)
+    predict(config, out, export)
 
 
 def sweep(arguments: Namespace) -> None:
@@ -188,7 +191,7 @@ def list_all(arguments: Namespace) -> None:
     from tta_plugins.leaderboard.tracks import TRACKS
     from tta_plugins.models.hubs import zoo
     from tta_plugins.models.providers import PROVIDERS
-    from tta_plugins.utils.imports import has_robustbench
+    from tta_plugins.utils.robustbench import has_robustbench
 
     methods, problems = registry.working_methods()
     families = [kind.family for kind in DATASETS.values() if kind.family and kind.severities and has_robustbench()]

@@ -6,7 +6,10 @@ from contextlib import contextmanager
 
 
 class UserError(ValueError):
-    """Something that the user can put right: a config, a file, a model or an argument."""
+    """Something that the user can put right: a config, a file, a model or an argument.
+
+    It is a `ValueError`, whose message names the cause. The command line prints that, and exits with status 2.
+    """
 
 
 class NonFiniteError(UserError):

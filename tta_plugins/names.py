@@ -1,8 +1,6 @@
 """The names of corruptions, settings and rules. It imports nothing heavy, so reports can use it."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from tta_plugins.errors import unknown
 
@@ -23,6 +21,7 @@ TUNING_RULES = ("error", "kappa", "spread")  # what `tune` can choose by
 SCHEDULE_KEYS = ("OPTIM.STEPS", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES", "TEST.WINDOW_LENGTH")
 OPTIM_FIELDS = {f"OPTIM.{name.upper()}": name for name in ("method", "lr", "beta", "momentum", "dampening", "nesterov")}
 OPTIM_FIELDS["OPTIM.WD"] = "weight_decay"
+EXAMPLES = "examples"  # the folder of a run that holds its pictures
 HELD_OUT = "heldout"  # stands for a data set's extra corruptions
 
 SETTINGS = (
@@ -41,23 +40,6 @@ def setting_name(text: str) -> str:
 def domain_title(name: str, severity: int) -> str:
     """As in Tent's log. Clean images and a user's own domains have no severity, written 0."""
     return f"{name}{severity or ''}"
-
-
-def is_eta(keys: Mapping[str, Any]) -> bool:
-    """`keys`, here and below, are a config's values by their dotted names."""
-    return keys["MODEL.ADAPTATION"] == "eata" and not keys["EATA.FISHER_ALPHA"]
-
-
-def run_name(keys: Mapping[str, Any]) -> str:
-    """A run's row in a table."""
-    if is_eta(keys):
-        return keys["DESC"] or ("rdumb" if keys["MODEL.RESET_AFTER_NUM_UPDATES"] else "eta")
-    return keys["DESC"] or keys["MODEL.ADAPTATION"]
-
-
-def revision_of_run(of_method: int, keys: Mapping[str, Any]) -> int:
-    """The views of `MODEL.ADD_VIEWS` have changed twice, which counts as revisions of whatever has them."""
-    return of_method + 2 * bool(keys.get("MODEL.ADD_VIEWS"))
 
 
 def name_key(name: str) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
-from tta_plugins.declarations import built_in, titles
+from tta_plugins.catalogue import BUILT_IN, TITLES
 from tta_plugins.errors import UserError
+from tta_plugins.migrate.configs import upgraded_config
 from tta_plugins.utils.files import user_path
 
 MOST_CHARACTERS, MOST_VALUES, MOST_DEPTH = 2_000_000, 100_000, 20
@@ -147,6 +148,15 @@ _BASE, _METHODS = "base.yaml", "methods"
 MOST_FILES = 100
 
 
+def is_shipped(path: Path) -> bool:
+    """Whether it is a packaged config, or a checkout's unedited copy of one, and so states nothing of the user's."""
+    path = path.resolve()
+    if path.is_relative_to(PACKAGED_CONFIGS) or not path.is_file():  # or one that is composed of others
+        return True
+    packaged = PACKAGED_CONFIGS.joinpath(*path.parts[-2:])
+    return packaged.is_file() and packaged.read_bytes() == path.read_bytes()
+
+
 def _places(name: str | Path, beside: Path) -> list[Path]:
     path = user_path(name)
     return [beside / path, *([path, PACKAGED_CONFIGS.joinpath(*path.parts[1:])] if path.parts[:1] == ("cfgs",) else [])]
@@ -159,11 +169,11 @@ def as_list(value: Any) -> list[Any]:
 def _layer(file: Path) -> Layer:
     """A built-in method needs no file in `methods/`: its name is enough."""
     named = {"MODEL.ADAPTATION": file.stem} if _names_a_method(file) else {}
-    return named | (flatten(read_mapping(file), str(file)) if file.is_file() else {})
+    return named | (upgraded_config(flatten(read_mapping(file), str(file))) if file.is_file() else {})
 
 
 def _names_a_method(path: Path) -> bool:
-    return path.parent.resolve().parts[-2:] == ("cfgs", _METHODS) and path.suffix == ".yaml" and path.stem in built_in()
+    return path.parent.resolve().parts[-2:] == ("cfgs", _METHODS) and path.suffix == ".yaml" and path.stem in BUILT_IN
 
 
 def _is_config(path: Path) -> bool:
@@ -221,7 +231,7 @@ def read_layers(path: Path) -> list[tuple[str, Layer]]:
 
 def packaged_configs() -> dict[str, list[str]]:
     """The names in each folder of `cfgs`, composed ones included."""
-    methods = {f"{name}.yaml" for name in titles()}
+    methods = {f"{name}.yaml" for name in TITLES}
     listed = {}
     for folder in sorted({path.parent for path in PACKAGED_CONFIGS.glob("*/*.yaml")}):
         names = {path.name for path in folder.glob("*.yaml")}

@@ -1,166 +1,39 @@
-"""From a file and overrides to a checked, frozen yacs config, and from that to a method."""
+"""From config files and overrides, each a layer of keys, to one checked config."""
 
-import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from tta_plugins import names
-from tta_plugins.config import keys, registry
-from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, nest, read_layers
-from tta_plugins.core.adapter import Schedule
-from tta_plugins.core.checks import require_segments
-from tta_plugins.core.ensemble import EnsembleMethod, PerMember, Unadapted, as_ensemble, require_members
+from tta_plugins.config import checks, keys, peers, registry
+from tta_plugins.config.class_names import class_names
+from tta_plugins.config.coercion import coerce
+from tta_plugins.config.config import Config
+from tta_plugins.config.files import Layer, find_config, is_shipped, read_layers
+from tta_plugins.core.ensemble import require_members
 from tta_plugins.core.method import Method
-from tta_plugins.core.optim import Optim
-from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.registry import dataset_class, dataset_name
-from tta_plugins.data.streams import Stream
-from tta_plugins.declarations import MIRROR, Option, argument_defaults, options_of, titles
+from tta_plugins.declarations import MIRROR, Option, argument_defaults
 from tta_plugins.errors import UserError, explaining, unknown
-from tta_plugins.methods.views import PerMemberWithViews
-from tta_plugins.migrate.records import REMOVED_KEYS
-from tta_plugins.models.member import Member
-from tta_plugins.models.zero_shot import ONE
-from tta_plugins.names import OPTIM_FIELDS, plain_name, revision_of_run, run_name
+from tta_plugins.names import OPTIM_FIELDS
 from tta_plugins.records import tuning
 
-OVERRIDE = "override"
+Layers = Sequence[tuple[str, Layer]]  # each with its origin: a file, or one of the next two
+OVERRIDE = "override"  # on the command line, or in a sweep's grid
+OF_ADAPT = "adapt"  # an argument of the library's `adapt`
 _ALWAYS_OWN = ("OPTIM.METHOD", "OPTIM.LR")
-
-
-def _check_stream(values: dict[str, Any]) -> None:
-    facts, setting = dataset_class(values["CORRUPTION.DATASET"]), values["SETTING"]
-    count = values["CORRUPTION.NUM_EX"]
-    if count == 0:
-        raise UserError("CORRUPTION.NUM_EX must be at least 1, or -1 for all images.")
-    if 0 < facts.images < count:
-        raise UserError(f"CORRUPTION.NUM_EX is {count}, but {facts.title} has {facts.images} images per domain.")
-    if 0 < facts.images < values["CORRUPTION.OFFSET"] + max(count, 1):
-        raise UserError(f"CORRUPTION.OFFSET leaves too few of {facts.title}'s {facts.images} images per domain.")
-    if values["SOURCE.DOMAIN"] and not facts.other_domains:
-        raise UserError(f"{facts.title} has no SOURCE.DOMAIN to choose.")
-    if not facts.is_users and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):
-        raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for a folder of your own images only.")
-    if "gradual" in setting and not facts.severities:
-        raise UserError(f"SETTING gradual needs severities, and CORRUPTION.DATASET {facts.name} has none.")
-    if "mixed" in setting and len(set(values["CORRUPTION.TYPE"])) < len(values["CORRUPTION.TYPE"]):
-        raise UserError("CORRUPTION.TYPE names a corruption twice, which a mixed stream cannot tell apart.")
-    if values["TEST.DELTA_DIRICHLET"] and "correlated" not in setting:
-        raise UserError(f"TEST.DELTA_DIRICHLET needs a correlated SETTING, not {setting}.")
-    if values["TEST.WINDOW_LENGTH"] > 1 and (values["TEST.BATCH_SIZE"] > 1 or values["MODEL.EPISODIC"]):
-        raise UserError("TEST.WINDOW_LENGTH needs TEST.BATCH_SIZE 1, and MODEL.EPISODIC off.")
-    if values["PEER"] in ("tent", "cotta") and setting not in ("continual", "reset_each_shift"):
-        raise UserError(f"PEER {values['PEER']} has no SETTING {setting}.")
-
-
-def _check_offline(values: dict[str, Any]) -> None:
-    split = values["OFFLINE.SPLIT"]
-    if len(split) != 3 or not math.isclose(sum(split), 100) or not (split[0] and split[2]):
-        raise UserError(f"OFFLINE.SPLIT is [tuning, validation, evaluation] in percent, adding up to 100; not {split}.")
-    if values["OFFLINE.STOP"] in ("accuracy", "loss") and not split[1]:
-        raise UserError(f"OFFLINE.STOP {values['OFFLINE.STOP']} needs a validation share in OFFLINE.SPLIT.")
-    if values["CORRUPTION.ROUNDS"] > 1 or values["MODEL.EPISODIC"]:
-        raise UserError("SETTING offline takes OFFLINE.EPOCHS, and neither CORRUPTION.ROUNDS nor MODEL.EPISODIC.")
-
-
-def check_together(values: dict[str, Any]) -> None:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", values["DEVICE"]):
-        raise UserError(f"DEVICE must be auto, cpu, cuda, cuda:N or mps, not '{values['DEVICE']}'.")
-    if values["MODEL.CKPT_PATH"] and not values["MODEL.ARCH"]:
-        raise UserError("MODEL.CKPT_PATH goes with MODEL.ARCH. In MODEL.MEMBERS, give each member its CHECKPOINT.")
-    _check_stream(values)
-    is_open = values["OPEN_SET.CLASSES"] or values["OPEN_SET.DATA_DIR"]
-    if values["OPEN_SET.CLASSES"] and values["OPEN_SET.DATA_DIR"]:
-        raise UserError("Unknown images come from OPEN_SET.CLASSES or from OPEN_SET.DATA_DIR, and not from both.")
-    if values["OPEN_SET.SHARE"] and not is_open:
-        raise UserError("OPEN_SET.SHARE needs unknown images: set OPEN_SET.CLASSES or OPEN_SET.DATA_DIR.")
-    if is_open and values["CORRUPTION.SUBSET"] == "balanced":
-        raise UserError("CORRUPTION.SUBSET balanced would leave the unknown images out.")
-    if values["SETTING"] == "offline" and (is_open or values["TEST.STREAM_SPEED"]):
-        raise UserError("SETTING offline takes neither TEST.STREAM_SPEED nor OPEN_SET.")
-    if dataset_class(values["CORRUPTION.DATASET"]).segments:
-        by_label = values["SETTING"] == "offline" or "correlated" in values["SETTING"] or is_open
-        if by_label or values["TEST.CLEAN_AFTER"] or values["CORRUPTION.SUBSET"] == "balanced":
-            raise UserError("Segmentation has no offline, correlated, balanced or open-set stream, or CLEAN_AFTER.")
-    if values["SETTING"] == "offline":
-        _check_offline(values)
-
-
-@dataclass(frozen=True)
-class Config:
-    """`values` holds, by dotted name, the keys that this run reads."""
-
-    values: dict[str, Any]
-    method: type[Method]
-    notes: tuple[str, ...]  # for the log
-    removed: dict[str, Any]  # keys of earlier releases that it names
-
-    @cached_property
-    def cfg(self) -> Any:
-        """The values as a frozen yacs node."""
-        from yacs.config import CfgNode  # `adapt` does without
-
-        node = CfgNode(nest(self.values))
-        node.freeze()
-        return node
-
-    @property
-    def dataset(self) -> type[Dataset]:
-        return dataset_class(self.values["CORRUPTION.DATASET"])
-
-    @cached_property
-    def stream(self) -> Stream:
-        return Stream(self.values, bool(self.dataset.severities))
-
-    @property
-    def revision(self) -> int:
-        return revision_of_run(self.method.revision, self.values)
-
-    @property
-    def title(self) -> str:
-        """Of its row in a paper."""
-        declared, name = vars(self.method).get("declared"), run_name(self.values)
-        return titles().get(name) or (declared.title if declared and not self.values["DESC"] else plain_name(name))
-
-    @property
-    def own_keys(self) -> dict[str, Option]:
-        """The method's, and that of the views which it may be given."""
-        return keys.method_keys(self.method) | (keys.by_key(MIRROR) if self.values["MODEL.ADD_VIEWS"] else {})
-
-    @property
-    def needs_source(self) -> bool:
-        return self.method.needs_source(self.method_arguments())
-
-    def to_yaml(self) -> str:
-        filled = {key: value for key, value in self.values.items() if value != []}
-        return yaml.safe_dump(nest(filled), allow_unicode=True, sort_keys=False)
-
-    def method_arguments(self) -> dict[str, Any]:
-        return {argument: self.values[option.key.upper()] for argument, option in options_of(self.method).items()}
-
-    def member_items(self) -> list[Any]:
-        model = self.cfg.MODEL
-        name = f"open_clip:{model.ARCH}:{model.WEIGHTS}" if model.USE_CLIP and ":" not in model.ARCH else model.ARCH
-        return [{"ARCH": name, "CHECKPOINT": model.CKPT_PATH}] if model.ARCH else list(model.MEMBERS)
 
 
 def _typed(layer: Layer, known: dict[str, Option]) -> Layer:
     typed = {}
     for written, value in layer.items():
-        name = keys.RENAMED.get(written, written)
+        name = peers.RENAMED.get(written, written)
         if name in typed:
             raise UserError(f"{name} is set twice, once in CoTTA's spelling.")
         if name in known:
-            typed[name] = keys.coerce(name, value, known[name])
-        elif name in keys.ONLY_AT_DEFAULT:
-            only = keys.ONLY_AT_DEFAULT[name]
-            if keys.coerce(name, value, Option(name, default=only)) != only:
+            typed[name] = coerce(name, value, known[name])
+        elif name in peers.ONLY_AT_DEFAULT:
+            only = peers.ONLY_AT_DEFAULT[name]
+            if coerce(name, value, Option(name, default=only)) != only:
                 raise UserError(f"{name} {value} is not supported; only {only!r} is.")
         elif value != "" or not any(key.startswith(name + ".") for key in known):  # an empty section asks nothing
             raise _unknown_key(name, known)
@@ -185,7 +58,11 @@ def _beneath(origin: str, layer: Layer) -> Layer:
 
 
 def _is_users_file(origin: str) -> bool:
-    return origin not in (OVERRIDE, "adapt") and not Path(origin).resolve().is_relative_to(PACKAGED_CONFIGS)
+    return origin not in (OVERRIDE, OF_ADAPT) and not is_shipped(Path(origin))
+
+
+def _is_users(origin: str) -> bool:
+    return origin in (OVERRIDE, OF_ADAPT) or _is_users_file(origin)
 
 
 def _is_another_row(origin: str, layer: Layer, before: Layer, named_in: str) -> bool:
@@ -197,20 +74,40 @@ def _is_another_row(origin: str, layer: Layer, before: Layer, named_in: str) -> 
     return of_method and _is_users_file(origin) and _is_users_file(named_in)
 
 
-def _require_read(layers: Sequence[tuple[str, Layer]], own: Layer, methods: Sequence[type[Method]]) -> None:
-    """Of the methods' keys that the user set for this method, in its file or after it."""
-    read = {*own, *keys.CORE, *(key for method in methods for key in keys.method_keys(method)), *REMOVED_KEYS}
-    read |= {*keys.WITHOUT_EFFECT, *keys.ONLY_AT_DEFAULT, "TEST.N_AUGMENTATIONS"}  # the peers set these for any method
-    has_optimizer = any("optim" in argument_defaults(method) for method in methods)
-    first = max((number for number, (_, layer) in enumerate(layers) if "MODEL.ADAPTATION" in layer), default=0)
-    for origin, layer in layers[first:]:
-        for key in (keys.RENAMED.get(key, key) for key in layer if "." in key):
-            is_idle = origin == OVERRIDE and key in OPTIM_FIELDS and not has_optimizer  # files may hold them
-            if is_idle or (key not in read and (origin in (OVERRIDE, "adapt") or _is_users_file(origin))):
+def _set_for_the_method(layers: Layers) -> Layers:
+    """The user's own layers, from the one that names the method on. Earlier ones may be meant for other methods."""
+    naming = [number for number, (_, layer) in enumerate(layers) if "MODEL.ADAPTATION" in layer]
+    return [(origin, layer) for origin, layer in layers[max(naming, default=0) :] if _is_users(origin)]
+
+
+def _require_read(layers: Layers, own: Layer, methods: Sequence[type[Method]]) -> None:
+    """Refuse a key that the user set, and that none of the methods reads."""
+    read = {*own, *keys.CORE, *(key for method in methods for key in keys.method_keys(method))}
+    read |= {
+        *peers.WITHOUT_EFFECT,
+        *peers.ONLY_AT_DEFAULT,
+        "TEST.N_AUGMENTATIONS",
+    }  # the peers set these for any method
+    # A stored config holds these whatever its method is, so only outside files are they refused.
+    idle = set.intersection(*(set(method.unread_keys) for method in methods))
+    if not any("optim" in argument_defaults(method) for method in methods):
+        idle |= OPTIM_FIELDS.keys()
+    for origin, layer in _set_for_the_method(layers):
+        for key in (peers.RENAMED.get(key, key) for key in layer if "." in key):
+            if key not in read or (key in idle and not _is_users_file(origin)):
                 raise UserError(f"{origin}: {key} is set, and {methods[0].__name__} does not read it. Remove it.")
 
 
-def _merge(layers: Sequence[tuple[str, Layer]], known: dict[str, Option]) -> Layer:
+def _require_own_optimizer(layers: Layers, method: type[Method]) -> None:
+    """A peer's file stands alone, and may name an optimizer that the peer's code ignores too."""
+    stands_alone = all(_is_users(origin) for origin, _ in layers)
+    for origin, layer in _set_for_the_method(layers):
+        stated = str(layer.get("OPTIM.METHOD", method.only_optimizer)).strip()
+        if stated.lower() != method.only_optimizer.lower() and not (stands_alone and _is_users_file(origin)):
+            raise UserError(f"{origin}: {method.__name__} is defined over {method.only_optimizer}, not {stated}.")
+
+
+def _merge(layers: Layers, known: dict[str, Option]) -> Layer:
     chosen: Layer = {}
     named_in = ""
     for origin, layer in layers:
@@ -229,7 +126,7 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
         chosen["CORRUPTION.DATASET"] = dataset_name(chosen["CORRUPTION.DATASET"])
     if "SETTING" in chosen:
         chosen["SETTING"] = names.setting_name(chosen["SETTING"])
-    values = defaults | keys.implied(defaults | chosen) | chosen
+    values = defaults | peers.implied(defaults | chosen) | chosen
     if not values["MODEL.MEMBERS"] and not values["MODEL.ARCH"]:
         values["MODEL.ARCH"] = "Standard"  # the peers' default
     if values["MODEL.ARCH"]:
@@ -239,50 +136,39 @@ def _settle(chosen: Layer, defaults: Layer) -> Layer:
     values |= dataset.settled_keys(values)
     values["CORRUPTION.TYPE"] = dataset.standard_names(values["CORRUPTION.TYPE"])
     for key in ("CORRUPTION.CLASSES", "CLIP.CLASS_NAMES"):
-        values[key] = keys.class_names(key, values[key])
-    check_together(values)
+        values[key] = class_names(key, values[key])
+    checks.check_together(values)
     return values
 
 
-def _check_method(method: type[Method], values: Layer) -> None:
-    name = values["MODEL.ADAPTATION"]
-    if dataset_class(values["CORRUPTION.DATASET"]).segments:
-        require_segments(method, name)
-    if "TPT.CTX_INIT" in values:
-        if (values["CLIP.PROMPT_MODE"], values["CLIP.PROMPT_TEMPLATE"]) != ("custom", [ONE]):
-            raise UserError("TPT learns its prompt from TPT.CTX_INIT. Remove CLIP.PROMPT_MODE and PROMPT_TEMPLATE.")
-        if values["MODEL.CKPT_PATH"] and values["MODEL.USE_CLIP"]:
-            raise UserError("To Marsden and Döbler's TPT, MODEL.CKPT_PATH is a CoOp prompt, which is not supported.")
-    if issubclass(method, EnsembleMethod) and values["MODEL.ADD_VIEWS"]:
-        raise UserError(f"MODEL.ADD_VIEWS is for methods that run per member, and {name} does not.")
-    if issubclass(method, EnsembleMethod) and values["OPTIM.VIT_LR"] and not method.declared.vit_lr:
-        raise UserError(f"{name} has one learning rate for all members, and no OPTIM.VIT_LR.")
-
-
-def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] = ()) -> Config:
-    """Each layer comes with its origin, and the later ones win. Keys of the methods `beside` it are passed over."""
-    names = [str(layer["MODEL.ADAPTATION"]).strip() for _, layer in layers if "MODEL.ADAPTATION" in layer]
-    name = registry.standard_name(names[-1] if names else "source")
-    method = registry.method_class(name)
-    own = keys.CORE | keys.method_keys(method)
-    removed = {name: Option(name, default=default) for name, default in REMOVED_KEYS.items()}
-    known = own | keys.WITHOUT_EFFECT | removed
+def _known_keys(method: type[Method], beside: Sequence[type[Method]]) -> dict[str, Option]:
+    """Those of other methods too, since a data set's file holds values for all of them."""
+    known = keys.CORE | keys.method_keys(method) | peers.WITHOUT_EFFECT
     for other in (*registry.working_methods()[0].values(), *beside):
         known |= {key: value for key, value in keys.method_keys(other).items() if key not in known}
+    return known
 
-    chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
-    defaults = {key: value.default for key, value in known.items()}
-    values = _settle(chosen, defaults | keys.optim_keys(method) | dict(method.declared.defaults))
-    values["OPTIM.METHOD"] = getattr(method, "only_optimizer", values["OPTIM.METHOD"])
-    values["OPTIM.VIT_LR"] = chosen.get("OPTIM.VIT_LR", keys.published_vit_lr(method, values))
-    own |= keys.by_key(MIRROR) if values["MODEL.ADD_VIEWS"] else {}
-    if values["PEER"] == "none":  # a peer's file may hold keys for its other methods
-        _require_read(layers, own, [method, *beside])
-    idle = {"OFFLINE.": values["SETTING"] != "offline", "TUNED.": not values["TUNED.TRIALS"]}
-    in_use = {key: values[key] for key in own if not idle.get(key.partition(".")[0] + ".")}
-    notes = [f"{key} has no effect on this run." for key in chosen if key not in (*in_use, "CLESP_PLUS.FLIP")]
-    if chosen.get("OPTIM.METHOD", used := values["OPTIM.METHOD"]) != used:
-        notes.append(f"{name} is defined over {used}, and runs with that.")
+
+def _transformers_rate(layers: Layers, method: type[Method], values: Layer, chosen: Layer) -> float:
+    """The published one stands in for a shipped rate, and never for one that the user states."""
+    if "OPTIM.VIT_LR" in chosen:
+        return chosen["OPTIM.VIT_LR"]
+    origins = [origin for origin, layer in layers if "OPTIM.LR" in layer | _beneath(origin, layer)]
+    return 0.0 if origins and _is_users(origins[-1]) else keys.published_vit_lr(method, values)
+
+
+def _is_in_use(key: str, values: Layer) -> bool:
+    if key.startswith("OFFLINE."):
+        return values["SETTING"] == "offline"
+    return not key.startswith("TUNED.") or values["TUNED.TRIALS"] > 0
+
+
+def _notes(chosen: Layer, in_use: Layer) -> tuple[str, ...]:
+    # Whether a mirror keeps the classes is stated for a data set, whatever the method.
+    notes = [f"{key} has no effect on this run." for key in chosen if key not in in_use and key != MIRROR.key]
+    optimizer = in_use["OPTIM.METHOD"]
+    if chosen.get("OPTIM.METHOD", optimizer) != optimizer:
+        notes.append(f"{in_use['MODEL.ADAPTATION']} is defined over {optimizer}, and runs with that.")
     if tuned := tuning.of_keys(in_use):
         notes.append(tuning.describe(tuned))
     if "SETTING" not in chosen and "PEER" not in chosen:
@@ -290,34 +176,35 @@ def resolve(layers: Sequence[tuple[str, Layer]], beside: Sequence[type[Method]] 
             "The config names no SETTING, so it is continual. For the protocol of a peer's own script, "
             "add PEER tent (a reset at each corruption), PEER cotta or PEER marsden."
         )
-    _check_method(method, in_use)
-    return Config(in_use, method, tuple(notes), {key: chosen[key] for key in removed if key in chosen})
+    return tuple(notes)
+
+
+def resolve(layers: Layers, beside: Sequence[type[Method]] = ()) -> Config:
+    """The later layers win. Keys of the methods `beside` this one, in the same sweep, are passed over."""
+    named = [str(layer["MODEL.ADAPTATION"]).strip() for _, layer in layers if "MODEL.ADAPTATION" in layer]
+    name = registry.standard_name(named[-1] if named else "source")
+    method = registry.method_class(name)
+    known = _known_keys(method, beside)
+
+    chosen = _merge(layers, known) | {"MODEL.ADAPTATION": name}
+    defaults = {key: option.default for key, option in known.items()} | keys.optim_keys(method) | dict(method.defaults)
+    values = _settle(chosen, defaults)
+    if method.only_optimizer:
+        _require_own_optimizer(layers, method)
+        values["OPTIM.METHOD"] = method.only_optimizer
+    values["OPTIM.VIT_LR"] = _transformers_rate(layers, method, values, chosen)
+
+    own = keys.CORE | keys.own_keys(method, values["MODEL.ADD_VIEWS"])
+    if values["PEER"] == "none":  # a peer's file may hold keys for its other methods
+        _require_read(layers, own, [method, *beside])
+    in_use = {key: values[key] for key in own if _is_in_use(key, values)}
+    checks.check_method(method, in_use)
+    return Config(in_use, method, _notes(chosen, in_use))
 
 
 def load_config(path: str | Path, *overrides: Layer, beside: Sequence[type[Method]] = ()) -> Config:
     config = resolve([*read_layers(find_config(path)), *((OVERRIDE, layer) for layer in overrides)], beside)
     require_members(config.method, config.method_arguments(), len(config.member_items()))
-    name = config.values["MODEL.ADAPTATION"]
-    # To the peers, EATA with -1 is ETA.
-    if config.needs_source and config.values["SOURCE.NUM_SAMPLES"] in ((0, -1) if name == "eata" else (0,)):
-        advice = ", or EATA.FISHER_ALPHA 0 for ETA" if name == "eata" else ""
-        raise UserError(f"{name} needs clean images: set SOURCE.NUM_SAMPLES above 0{advice}.")
+    if config.needs_source and config["SOURCE.NUM_SAMPLES"] == 0:
+        raise UserError(f"{config['MODEL.ADAPTATION']} needs clean images: set SOURCE.NUM_SAMPLES above 0.")
     return config
-
-
-def build(
-    config: Config, members: Sequence[Member], given: dict[str, Any]
-) -> tuple[EnsembleMethod, Unadapted, Schedule]:
-    """What an `Adapter` is made of. `given` holds constructor arguments that no key sets, or that replace a key's."""
-    values, unadapted = config.values, Unadapted(members)
-    optim = Optim(**{field: values[key] for key, field in OPTIM_FIELDS.items()}, vit_lr=values["OPTIM.VIT_LR"])
-    offered = {"optim": optim, "chunk_size": values["SPEED.CHUNK_SIZE"]} | given
-    wrap = partial(PerMemberWithViews, flip=values["CLESP_PLUS.FLIP"]) if values["MODEL.ADD_VIEWS"] else PerMember
-    method = as_ensemble(config.method, members, config.method_arguments(), offered, wrap).to(members[0].mean.device)
-    method.combine = values["MODEL.COMBINE"]
-    if isinstance(own := getattr(method, "unadapted", None), Unadapted):  # one copy serves the method and `health`
-        unadapted = own
-    schedule = Schedule(*(values[key] for key in (*names.SCHEDULE_KEYS, "MIXED_PRECISION")))
-    if "OPTIM.STEPS" in keys.method_keys(config.method):  # it takes its own steps
-        schedule = schedule._replace(steps=1)
-    return method, unadapted, schedule

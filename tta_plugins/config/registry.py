@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 
+from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.core.ensemble import EnsembleMethod
-from tta_plugins.core.method import Method, ModelMethod
-from tta_plugins.declarations import SCALAR, built_in, options_of
+from tta_plugins.core.method import Method
+from tta_plugins.core.model_method import ModelMethod
+from tta_plugins.declarations import SCALAR, options_of
 from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.utils.imports import import_object
 
@@ -17,7 +19,7 @@ PEERS_NAMES = {"bntest": "norm", "bnalpha": "norm_alpha", "bnema": "norm_ema"}
 @cache
 def _references() -> dict[str, str]:
     """A plugin cannot take a built-in name: its results would pass for that method's."""
-    ours = {name: reference for name, (_, reference) in built_in().items()}
+    ours = {name: entry.reference for name, entry in BUILT_IN.items()}
     plugins = {entry.name: entry.value for entry in entry_points(group="tta_plugins.methods")}
     return ours | {name: reference for name, reference in plugins.items() if name.lower() not in ours}
 

@@ -1,23 +1,26 @@
 """Refusing a batch or a model that a method cannot take, before anything is learned, and saying why."""
 
 import math
-import uuid
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.core.export import CLAIM
 from tta_plugins.core.norm import batch_norms
 from tta_plugins.errors import NonFiniteError, UserError
 from tta_plugins.models.anatomy import cache_attention_biases
 from tta_plugins.models.member import Member
+from tta_plugins.tasks.task import Task
 
 # Noise that is not clipped takes single pixels well out of [0, 1], and leaves the mean of an image inside.
 _PIXEL_LIMIT, _MEAN_LEEWAY = 8.0, 0.1
+# By network, the last method that was built on it, and that method's class.
+_OWNERS: weakref.WeakKeyDictionary[nn.Module, tuple[weakref.ref, str]] = weakref.WeakKeyDictionary()
 
 
-def require_batch(images: object) -> None:
+def require_floats(images: object) -> None:
     if not isinstance(images, Tensor):
         raise UserError(f"A method takes one tensor of images, not a {type(images).__name__}. Leave out the labels.")
     if images.dim() == 0 or not images.numel():
@@ -26,8 +29,9 @@ def require_batch(images: object) -> None:
         raise UserError(f"The images are {images.dtype}. Methods take floats: pass images.float() / 255.")
 
 
-def require_in_range(images: Tensor) -> None:
-    low, high = (extreme.item() for extreme in images.detach().aminmax())
+def require_images(images: Tensor) -> None:
+    require_floats(images)
+    low, high = torch.stack(images.detach().aminmax()).tolist()
     if not math.isfinite(high - low):
         raise NonFiniteError("The batch holds NaN or infinite values. Nothing was learned from it.")
     if images.dim() == 4 and (low < -_MEAN_LEEWAY or high > 1 + _MEAN_LEEWAY):
@@ -40,7 +44,29 @@ def require_in_range(images: Tensor) -> None:
             )
 
 
-def claim(method: Any) -> None:
+def require_device(images: Tensor, device: torch.device) -> None:
+    if images.device != device:
+        raise UserError(f"The images are on {images.device} and the method on {device}. Move one with .to().")
+
+
+def try_networks(networks: Sequence[nn.Module], images: Tensor) -> tuple[Task, torch.dtype]:
+    """Refuses networks that do not give logits for these images. Returns their task, and the type that they take."""
+    members = [Member.of(network).beside_network() for network in networks]
+    dtype = members[0].mean.dtype
+    for member in members:
+        require_device(images, member.mean.device)
+    tasks = [member.inspect(images.to(dtype)) for member in members]
+    if len(set(tasks)) > 1:
+        raise UserError(f"The members must have one task, and are {', '.join(task.model_noun for task in tasks)}.")
+    return tasks[0], dtype
+
+
+def _own_modules(method: Any) -> list[nn.Module]:
+    """Those that the user gave, which two methods may hold in members of their own."""
+    return [network.network if isinstance(network, Member) else network for network in method.networks()]
+
+
+def take_ownership(method: Any) -> None:
     """Methods adapt their networks in place, so a later one on the same modules takes them over."""
     if any(layer.training for network in method.networks() for layer in batch_norms(network)):
         raise UserError(
@@ -48,51 +74,20 @@ def claim(method: Any) -> None:
             "statistics, call use_batch_statistics(model)."
         )
     cache_attention_biases(method, False)
-    method._claim = f"{type(method).__name__} {uuid.uuid4()}"
-    for network in method.networks():
-        vars(network)[CLAIM] = method._claim
+    for module in _own_modules(method):
+        _OWNERS[module] = weakref.ref(method), type(method).__name__
 
 
-def require_fit(method: Any, images: Tensor) -> None:
-    """The networks are tried once on each new shape of image."""
-    require_batch(images)
-    require_in_range(images)
-    networks: list[nn.Module] = method.networks()
-    own = vars(method).get("_claim")
-    for taker in {vars(network)[CLAIM] for network in networks} - {own} if own else ():
-        raise UserError(
-            f"The modules of this {type(method).__name__} have since been taken over by a {taker.split()[0]}, which "
-            "adapts them too. Give each method its own copy.deepcopy of the models."
-        )
-    if (shape := (images.shape[1:], images.dtype, images.device)) not in method._shapes:
-        with torch.random.fork_rng(devices=[]):
-            segmenters = [network for network in networks if images.dim() == 4 and _segments(network, images[[0, -1]])]
-        for part in getattr(method, "methods", [method]) if segmenters else ():
-            require_segments(part, type(part).__name__)
-            getattr(part, "start_segmenting", lambda: None)()
-        method._shapes.add(shape)
-
-
-def require_segments(kind: Any, name: str) -> None:
-    if not kind.segments:
-        raise UserError(f"{name} cannot segment. docs/howto/segmentation.md lists the methods that can.")
-
-
-def _segments(network: nn.Module, images: Tensor) -> bool:
-    """Refuses a network that does not give logits for these images."""
-    member = Member.of(network)
-    if (member.mean.dtype, member.mean.device) != (images.dtype, images.device):
-        raise UserError(
-            f"{member.name} is {member.mean.dtype} on {member.mean.device}, and the images are {images.dtype} on "
-            f"{images.device}. Convert one to the other with .to(...)."
-        )
-    member.count_classes(images)
-    if member is not network and member.returns_probabilities(images):
-        raise UserError(
-            "A model returns probabilities, and methods take logits. Remove its softmax, or wrap it in "
-            "Member(model, gives_probabilities=True)."
-        )
-    return member.segments
+def require_ownership(method: Any) -> None:
+    """A copy of a method, or one that was loaded, has networks that nobody has taken over."""
+    for module in filter(_OWNERS.__contains__, _own_modules(method)):
+        reference, kind = _OWNERS[module]
+        owner = reference()
+        if owner is not method and owner not in method.modules():  # it may run one method on each member
+            raise UserError(
+                f"The modules of this {type(method).__name__} have since been taken over by a {kind}, which adapts "
+                "them too. Give each method its own copy.deepcopy of the models."
+            )
 
 
 def finite(logits: Tensor) -> Tensor:

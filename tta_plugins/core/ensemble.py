@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from tta_plugins.core import losses
 from tta_plugins.core.export import ordinary_copy
-from tta_plugins.core.method import Method, ModelMethod
+from tta_plugins.core.method import Method
+from tta_plugins.core.model_method import ModelMethod
 from tta_plugins.core.norm import statistics_in_use
 from tta_plugins.declarations import argument_defaults, options_of
 from tta_plugins.errors import UserError, choose, explaining
-from tta_plugins.models.member import logits_of
+from tta_plugins.models.member import Member
 from tta_plugins.names import RULES
+from tta_plugins.tasks.task import Task
 
 
 def stacked(logits: Iterable[Tensor]) -> Tensor:
@@ -25,34 +27,61 @@ def stacked(logits: Iterable[Tensor]) -> Tensor:
 
 
 class EnsembleMethod(Method):
-    """Adapts several networks. `adapt` and `predict` give (members, N, classes), and a call combines the members."""
+    """A method over several networks. Write `adapt(images)`, which returns logits of shape (members, rows, classes).
+
+    A call combines the members' logits into one set of scores.
+
+    Args:
+        members: They are adapted in place. `self.members` holds each as a `Member`, in eval mode.
+        combine: "mean_logit", "mean_prob" or "vote". By default the first, unless the class has its own.
+        options: Values for the attributes that the class declares with `option`.
+    """
 
     least_members: ClassVar[int] = 1
 
     def __init__(self, members: Iterable[nn.Module], combine: str | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self.members = nn.ModuleList(members).eval()
-        self.combine = choose("combine", combine or self.declared.defaults.get("MODEL.COMBINE", "mean_logit"), RULES)
+        self.members = nn.ModuleList(self._as_members(members)).eval()
+        self.combine = choose("combine", combine or self.defaults.get("MODEL.COMBINE", "mean_logit"), RULES)
         require_members(type(self), {}, len(self.members))
 
+    @classmethod
+    def _as_members(cls, models: Any) -> Any:
+        return [Member.of(model) if isinstance(model, nn.Module) else model for model in models]
+
     def predict(self, images: Tensor) -> Tensor:
-        return stacked(logits_of(member, images) for member in self.members)
+        return stacked(self.logits_of(member, images) for member in self.members)
 
     def networks(self) -> list[nn.Module]:
         return list(self.members)
 
-    def _combined(self, logits: Tensor) -> Tensor:
-        return losses.combine(logits, self.combine)
+    def as_scores(self, logits: Tensor) -> Tensor:
+        combined = losses.combine(logits, self.combine)
+        return super().as_scores(combined) if self.combine == "mean_logit" else combined
 
 
 class PerMember(EnsembleMethod):
     """The fair control for an ensemble method: a single-model method, run on each member separately."""
 
-    segments = True  # if its methods do
+    @classmethod
+    def _as_members(cls, models: Any) -> Any:
+        """Its `members` are those methods."""
+        return list(models)
+
+    def _constructed(self) -> None:
+        """Each method has remembered its own start."""
+        self.least_images = max(method.least_images for method in self.methods)
+        self.task = self.methods[0].task
+        self.eval()
 
     @property
     def methods(self) -> list[Method]:
         return cast(list[Method], list(self.members))
+
+    def set_task(self, task: Task) -> None:
+        for method in self.methods:
+            method.set_task(task)
+        self.task = task
 
     def adapt(self, images: Tensor) -> Tensor:
         return stacked(method.adapt(images).detach() for method in self.methods)
@@ -67,15 +96,21 @@ class PerMember(EnsembleMethod):
     def networks(self) -> list[nn.Module]:
         return [network for method in self.methods for network in method.networks()]
 
+    def networks_for_skipped_batches(self) -> list[nn.Module]:
+        return [network for method in self.methods for network in method.networks_for_skipped_batches()]
+
     def export(self, images: Tensor) -> list[nn.Module]:
         return [network for method in self.methods for network in method.export(images)]
 
     def answers_after_learning(self, batch_size: int) -> bool:
         return all(method.answers_after_learning(batch_size) for method in self.methods)
 
-    def _constructed(self) -> None:
-        """Each method has remembered its own start."""
-        self.eval()
+    def _take_logged(self) -> list[tuple[str, str, Any]]:
+        return [
+            (str(number), name, value)
+            for number, method in enumerate(self.methods)
+            for _, name, value in method._take_logged()
+        ]
 
 
 class Unadapted(nn.Module):
@@ -83,11 +118,11 @@ class Unadapted(nn.Module):
 
     def __init__(self, members: Iterable[nn.Module]) -> None:
         super().__init__()
-        self.members = [ordinary_copy(member).eval().requires_grad_(False) for member in members]
+        self.members = [Member.of(ordinary_copy(member)).eval().requires_grad_(False) for member in members]
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
-        return stacked(logits_of(member, images) for member in self.members)
+        return stacked(member.task.logits_of(member, images.to(member.mean)) for member in self.members)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         for member in self.members:
@@ -111,8 +146,10 @@ def _lists(method: type[Method], arguments: dict[str, Any]) -> dict[str, Sequenc
 
 
 def require_members(method: type[Method], arguments: dict[str, Any], count: int) -> None:
-    if count < (least := getattr(method, "least_members", 1)):
-        raise UserError(f"{method.__name__} needs at least {least} members (MODEL.MEMBERS), not {count}.")
+    if issubclass(method, EnsembleMethod) and count < method.least_members:
+        raise UserError(
+            f"{method.__name__} needs at least {method.least_members} members (MODEL.MEMBERS), not {count}."
+        )
     for name, values in _lists(method, arguments).items():
         if len(values) != count:
             key = options_of(method)[name].key

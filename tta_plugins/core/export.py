@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn import functional as F
 
 from tta_plugins.core import norm
 from tta_plugins.core.averaging import overwrite
-from tta_plugins.models.anatomy import cache_attention_biases, copy_of, main_output
+from tta_plugins.models.anatomy import cache_attention_biases, copy_of
+from tta_plugins.models.member import Member
 
 _CHUNK_PIXELS = 64 * 224**2
-CLAIM = "_adapted_by"  # the attribute by which a method marks its networks
 
 
 def _alphas_in_use(network: nn.Module) -> dict[str, float]:
@@ -38,7 +37,6 @@ def ordinary_copy(network: nn.Module) -> nn.Module:
     switched = [layer.forward for layer in network.modules() if norm.rule_of(layer)]
     copy = copy_of(network, shared=switched)  # a rule may hold its whole method
     for layer in copy.modules():
-        vars(layer).pop(CLAIM, None)
         if norm.rule_of(layer):
             del layer.forward
     cache_attention_biases(copy, True)
@@ -77,25 +75,26 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
     return copy
 
 
-def joined(networks: Sequence[nn.Module], example: Tensor, probabilities: Sequence[bool], combine: str) -> nn.Module:
-    """One module that scores as a call does. `probabilities` says which of the networks return those."""
+def joined(members: Sequence[Member], example: Tensor, combine: str) -> nn.Module:
+    """One module of the members' own networks that scores as a call does. `example` is a batch as they take it."""
+    networks = [member.network for member in members]
     graph, root = fx.Graph(), nn.ModuleDict({"members": nn.ModuleList(networks)})
     proxy: Any = partial(fx.Proxy, tracer=fx.proxy.GraphAppendingTracer(graph))
     images = proxy(graph.placeholder("images"))
     outputs = []
-    for number, network in enumerate(networks):
+    for number, member in enumerate(members):
         output = proxy(graph.call_module(f"members.{number}", (images.node,)))
-        if not isinstance(given := network(example), Tensor):
+        given = member.network(example)
+        if not isinstance(given, Tensor):
             output = output.logits if hasattr(given, "logits") else output["out" if isinstance(given, dict) else 0]
-        output = output.clamp_min(1e-12).log() if probabilities[number] else output
-        is_map = main_output(given).dim() == 4
-        outputs.append(F.interpolate(output, images.size()[2:], mode="bilinear") if is_map else output)
+        output = output.clamp_min(1e-12).log() if member.gives_probabilities else output
+        outputs.append(member.task.at_image_size(output, images))
     logits: Any = torch.stack(outputs)
     if combine == "vote":
         scores = (logits == logits.amax(2, keepdim=True)).sum(0) + logits.softmax(2).mean(0) / 2
     else:
         scores = (logits.softmax(2) if combine == "mean_prob" else logits).mean(0)
-    if combine == "mean_logit" and all(probabilities):
+    if combine == "mean_logit" and all(member.gives_probabilities for member in members):
         scores = scores.softmax(1)
     graph.output(scores.node)
     return fx.GraphModule(root, graph).eval()

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from tta_plugins.core.export import ordinary_copy
 from tta_plugins.core.losses import entropy
-from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.model_method import ModelMethod
 from tta_plugins.core.norm import norm_parameters, use_batch_statistics
 from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import option
@@ -20,13 +20,14 @@ from tta_plugins.models.zero_shot import require_zero_shot
 
 
 class FeatureMethod(ModelMethod):
-    model: Member
+    """`width` is the number of features. With `needs_text_tower`, it refuses all but zero-shot models."""
+
     needs_text_tower = False
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         if self.needs_text_tower:
             require_zero_shot(model)
-        super().__init__(Member.of(model), **options)
+        super().__init__(model, **options)
         self.width, self.classes = self.model.head_sizes()
 
     def embed(self, images: Tensor, member: Member | None = None) -> tuple[Tensor, Tensor]:
@@ -83,7 +84,8 @@ class CropMethod(FeatureMethod):
 
     views = option("TEST.N_AUGMENTATIONS", 64, low=1)
     selection = option("TPT.SELECTION_P", 0.1, above=0, high=1)
-    depends_on_batch = predicts_first = False  # each call draws views of its own
+    depends_on_batch = False
+    predicts_first = False  # each call draws views of its own
 
     @torch.no_grad()
     def embed_views(self, image: Tensor) -> tuple[Tensor, Tensor]:

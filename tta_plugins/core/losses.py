@@ -12,6 +12,11 @@ def cross_entropy(student: Tensor, target: Tensor) -> Tensor:
 
 
 def entropy(logits: Tensor) -> Tensor:
+    """The entropy of the softmax of each row, in nats and in float32.
+
+    Args:
+        logits: Of shape (..., classes). The result has the shape (...).
+    """
     return cross_entropy(logits, logits)
 
 

@@ -63,7 +63,12 @@ def count_adapting(model: nn.Module) -> tuple[int, int]:
 
 
 def norm_parameters(model: nn.Module, skip: Callable[[str], bool] = lambda name: False) -> list[nn.Parameter]:
-    """Scale and shift of every norm layer whose name `skip` lets through."""
+    """The scales and shifts of a model's BatchNorm, GroupNorm and LayerNorm layers. A model with none is refused.
+
+    Args:
+        model: Any module.
+        skip: Given a layer's name, says whether to leave it out.
+    """
     layers = [layer for name, layer in model.named_modules() if isinstance(layer, NORM_LAYERS) and not skip(name)]
     parameters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
     if not parameters:
@@ -185,7 +190,11 @@ def using(statistics: Statistics | None, *models: nn.Module) -> Iterator[None]:
 
 
 def use_batch_statistics(model: nn.Module) -> None:
-    """Make every BatchNorm layer normalise by its batch. The model stays in eval mode, with its stored statistics."""
+    """Make every BatchNorm layer normalise by its batch, in place of `model.train()`.
+
+    Args:
+        model: It stays in eval mode, so dropout is off, and keeps its stored statistics.
+    """
     use_statistics(model, batch_statistics)
 
 

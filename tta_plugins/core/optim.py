@@ -13,6 +13,7 @@ from tta_plugins.errors import NonFiniteError, UserError, choose
 from tta_plugins.models.anatomy import is_transformer
 
 _NO_GRADIENT = "The model's forward pass may run under no_grad, detach its features, or use reentrant checkpointing."
+_SCHEDULED = ("lr", "betas", "momentum", "weight_decay")  # what may change while a method runs
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager:
@@ -57,9 +58,22 @@ class Optimizer(torch.optim.Optimizer):
         self.zero_grad()
         torch.clear_autocast_cache()  # it holds low-precision copies of the old weights
 
+    def note_settings(self) -> None:
+        """So that a loaded state can tell what a scheduler changed from what its user chose."""
+        for group in self.param_groups:
+            group["as_built"] = {name: group[name] for name in _SCHEDULED if name in group}
+
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The rates stay this optimizer's own."""
-        super().load_state_dict(self.state_dict() | {"state": state_dict["state"]})
+        """It goes on with the saved rates, unless it was built with others: then they keep that ratio."""
+        groups = self.state_dict()["param_groups"]
+        for group, saved in zip(groups, state_dict.get("param_groups", ()), strict=False):
+            for name, at_first in saved.get("as_built", {}).items():
+                own = group["as_built"].get(name)
+                if own == at_first:
+                    group[name] = saved[name]
+                elif name == "lr" and at_first:
+                    group[name] = own * saved[name] / at_first
+        super().load_state_dict({"state": state_dict["state"], "param_groups": groups})
         for weight, state in self.state.items():  # the fused kernels need each weight's layout in its moments
             moments = {name: value for name, value in state.items() if name != "step" and value is not None}
             state.update({name: torch.empty_like(weight).copy_(value) for name, value in moments.items()})
@@ -75,7 +89,20 @@ class SGD(Optimizer, torch.optim.SGD):
 
 @dataclass(frozen=True)
 class Optim:
-    """The `OPTIM` keys. Call it with parameters to unfreeze them and get their optimizer."""
+    """An optimizer's settings, as the `OPTIM` keys give them. Methods take one as their argument `optim`.
+
+    Call it with parameters to unfreeze them and get their optimizer, whose `minimise(loss)` takes a step.
+
+    Args:
+        method: "Adam", "AdamW" or "SGD".
+        lr: The learning rate.
+        beta: Adam's first beta. The second is 0.999.
+        momentum: Of SGD.
+        dampening: Of SGD's momentum.
+        nesterov: Whether SGD's momentum is Nesterov's.
+        weight_decay: Under AdamW it is decoupled.
+        vit_lr: The rate in place of `lr` on a transformer, or 0 for no difference.
+    """
 
     method: str = "Adam"
     lr: float = 1e-3
@@ -84,7 +111,7 @@ class Optim:
     dampening: float = 0.0
     nesterov: bool = True
     weight_decay: float = 0.0
-    vit_lr: float = 0.0  # in place of `lr` on a transformer; 0 for no difference
+    vit_lr: float = 0.0
 
     def on(self, model: nn.Module) -> "Optim":
         return replace(self, lr=self.vit_lr) if self.vit_lr and is_transformer(model) else self
@@ -102,9 +129,17 @@ class Optim:
             )
         by_rate = itertools.groupby(trained, lambda parameter: rates.get(parameter, self.lr))
         groups = [{"params": list(group), "lr": rate} for rate, group in by_rate]
-        if method != "SGD":
-            decay: dict[str, Any] = dict(weight_decay=self.weight_decay, decoupled_weight_decay=method == "AdamW")
-            return Adam(groups, betas=(self.beta, 0.999), fused=True, **decay)
+        optimizer = self._sgd(groups) if method == "SGD" else self._adam(groups, is_decoupled=method == "AdamW")
+        optimizer.note_settings()
+        return optimizer
+
+    def _adam(self, groups: list[dict[str, Any]], is_decoupled: bool) -> Optimizer:
+        betas = (self.beta, 0.999)
+        return Adam(
+            groups, betas=betas, weight_decay=self.weight_decay, decoupled_weight_decay=is_decoupled, fused=True
+        )
+
+    def _sgd(self, groups: list[dict[str, Any]]) -> Optimizer:
         if self.nesterov and self.dampening:
             raise UserError("OPTIM.DAMPENING needs OPTIM.NESTEROV False.")
         nesterov = self.nesterov and self.momentum > 0

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_plugins.core.augment import in_one_size
-from tta_plugins.core.state import KeptImages
+from tta_plugins.core.kept import KeptImages
 from tta_plugins.models.filters import smoothed
 
 MOST_IMAGES, MOST_PIXELS = 256, 256 * 224**2
@@ -46,6 +45,6 @@ class Sample(KeptImages):
 
     def typical(self, like: Tensor, of: Tensor | None = None) -> Tensor:
         """Without those that are outliers among them, or among the images `of`. `like` gives the type and device."""
-        images = in_one_size([image[None].to(like) for image, _ in self.items])
+        images = self.batch(like)
         images = images[np.random.default_rng(0).permutation(len(images))]  # so that any part stands for the whole
         return images[are_typical(images, images if of is None else of)]

@@ -1,7 +1,6 @@
 """All that changes while a method runs is in its `state_dict`. Resets and resuming rest on that."""
 
-from abc import ABCMeta
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 from functools import wraps
 from threading import RLock
@@ -14,9 +13,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_map_only
 
-from tta_plugins.declarations import Class, Option, argument_defaults, options_of
+from tta_plugins.core.kept import KeptImages
+from tta_plugins.declarations import Class
 from tta_plugins.migrate.states import upgrade_state
-from tta_plugins.utils.files import tensors_hash
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _LOCKS: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # outside the modules, which can then be pickled
@@ -29,30 +28,6 @@ def one_at_a_time(method: Function) -> Function:
             return method(self, *args, **kwargs)
 
     return cast(Function, locked)
-
-
-def image_keys(images: Iterable[Tensor]) -> list[str]:
-    """By which an image is known again, wherever it comes."""
-    return [tensors_hash([image]) for image in images]
-
-
-class KeptImages(nn.Module):
-    """Images of the stream, each with a note. No pickle holds them, and a state dict only if it is asked to."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.items: list[tuple[Tensor, Any]] = []
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        self.items = list(state_dict.pop(f"{prefix}kept_images", []))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"items": []}
-
-    def __deepcopy__(self, memo: dict) -> "KeptImages":
-        other = copy(self)
-        other.items = list(self.items)
-        return other
 
 
 def _inside(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Optimizer | LRScheduler]]:
@@ -76,11 +51,14 @@ def optimizers_of(module: nn.Module) -> dict[str, Optimizer | LRScheduler]:
 class Stateful(nn.Module):
     """A module in eval mode, whose `state_dict` and `to` cover its optimizers too."""
 
+    _version = 2  # torch notes it in a state dict. One with another, or with none, may be of an earlier release
+
     def train(self, mode: bool = True) -> Self:
         """Members stay in eval mode, so dropout is always off."""
         return super().train(False)
 
     def state_dict(self, *args: Any, images: bool = False, **kwargs: Any) -> Any:  # type: ignore[override]
+        """All that changes while it runs. Only with `images=True` does that hold images of the stream."""
         state = super().state_dict(*args, **kwargs)
         for name, part in self.named_modules() if images else ():
             if isinstance(part, KeptImages):
@@ -99,9 +77,11 @@ class Stateful(nn.Module):
         destination.update({prefix + name: held.state_dict() for name, held in optimizers_of(self).items()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        upgrade_state(state_dict, prefix, self)
+        metadata = args[0]
+        if metadata.get("version") != self._version:
+            upgrade_state(state_dict, prefix, self)
         for name, held in optimizers_of(self).items():
-            anew = vars(self).get("_start", {}).get(name) or held.state_dict()
+            anew = vars(self).get("_start", {}).get(name) or held.state_dict()  # for a state that lacks it
             # Copied, as an optimizer goes on in the tensors that it is given.
             held.load_state_dict(deepcopy(state_dict.pop(prefix + name, anew)))
             if isinstance(held, Optimizer):
@@ -109,9 +89,16 @@ class Stateful(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        before = dict(self.named_parameters())
         super()._apply(*args, **kwargs)
+        # Between some devices torch makes new parameters, in place of moving the old ones' data.
+        moved = {before[name]: weight for name, weight in self.named_parameters() if name in before}
         for held in optimizers_of(self).values():
-            held.load_state_dict(held.state_dict())  # which takes its state to where the parameters now are
+            if isinstance(held, Optimizer):
+                state = held.state_dict()
+                for group in held.param_groups:
+                    group["params"][:] = [moved.get(weight, weight) for weight in group["params"]]
+                held.load_state_dict(state)  # which takes the state to where the parameters now are
         return self
 
 
@@ -129,19 +116,3 @@ def keeping(name: str) -> Callable[[Class], Class]:
 def snapshot(module: Stateful) -> dict[str, Any]:
     """A copy of the whole state."""
     return deepcopy(module.state_dict(images=True))
-
-
-class Constructed(ABCMeta):
-    """Gives a method its options before its constructor runs, and calls `_constructed` after it."""
-
-    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        method, arguments = cls.__new__(cls), argument_defaults(cls)
-        for name, option in options_of(cls).items():
-            value = option.check(kwargs.pop(name), name) if name in kwargs else None
-            if name not in arguments or isinstance(getattr(cls, name, None), Option):
-                vars(method)[name] = option.default if value is None else value
-            if name in arguments and value is not None:
-                kwargs[name] = value
-        method.__init__(*args, **kwargs)
-        method._constructed()
-        return method

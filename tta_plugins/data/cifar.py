@@ -10,7 +10,7 @@ from tta_plugins.data.dataset import LISTED_CLASSES, CommonCorruptions, dataset_
 from tta_plugins.data.downloads import Remote, download_folder
 from tta_plugins.data.images import ArrayImages, Images
 from tta_plugins.errors import UserError, explaining
-from tta_plugins.utils.imports import require_robustbench, robustbench
+from tta_plugins.utils.robustbench import require_robustbench, robustbench
 
 _PER_SEVERITY = 10_000
 _TRAINING_SET = "the clean training set, for methods that take source images"

@@ -39,38 +39,57 @@ class Request:
 
 
 class Dataset(ABC):
-    """The class attributes are the facts. Reports read them too, so no subclass imports torch before it is used."""
+    """A source of labelled images in several domains, for `CORRUPTION.DATASET python:module:Class`.
 
+    A subclass states `corruptions` and `class_names`, and writes `corrupted`. It may state `severities`, and write
+    `clean`. All other attributes have defaults, and serve the built-in data sets. Reports read the attributes too,
+    so no subclass imports torch before it is used.
+
+    Args:
+        request: Where the files are, and what the run wants of them. `self.root` is then `DATA_DIR`.
+    """
+
+    # What every data set states
+    corruptions: ClassVar[tuple[str, ...]] = ()  # the domains of the standard stream; none if only the files can tell
+    class_names: list[str]  # in the order of the labels
+    severities: ClassVar[tuple[int, ...]] = ()
+    task: ClassVar[str] = "classification"  # its name in tasks/registry.py
+
+    # Its names
     name: ClassVar[str]
     title: ClassVar[str]
     spellings: ClassVar[tuple[str, ...]] = ()  # of its name, besides the title
-    folder: ClassVar[str] = ""  # under the root, if that is not the title
     family: ClassVar[str] = ""  # RobustBench's name for the clean set, whose zoo goes with this one
-    corruptions: ClassVar[tuple[str, ...]] = ()  # the standard stream; none if only the files can tell
-    extra_corruptions: ClassVar[tuple[str, ...]] = ()
-    other_domains: ClassVar[tuple[str, ...]] = ()  # neither in the standard stream nor held out for tuning
-    severities: ClassVar[tuple[int, ...]] = ()
-    class_names: list[str]  # in the order of the labels
-    class_mask: list[int] | None = None  # the outputs of a member that are its classes, if members know more
-    wider_class_names: Sequence[str] = ()  # a known list that holds its classes; a member with all is scored on all
+    caveat: ClassVar[str] = ""  # for every table of its figures
+
+    # Its files
+    folder: ClassVar[str] = ""  # under the root, if that is not the title
+    downloads: ClassVar[Sequence[str]] = ()  # in words, what a run needs from the internet
+    extra_corruptions: ClassVar[tuple[str, ...]] = ()  # held out for tuning
+    other_domains: ClassVar[tuple[str, ...]] = ()  # neither in the standard stream nor held out
     classes: int = 0  # this and the next two are 0 if only the files can tell
     images: ClassVar[int] = 0  # per domain
     side: ClassVar[int] = 0
-    official_counts: ClassVar[Sequence[int]] = ()  # of the standard stream's domains, if they differ from each other
-    resizes_as_published: ClassVar[bool] = False  # whether photographs are framed as in the members' own evaluation
+    is_users: ClassVar[bool] = False  # whether it takes its classes and its image size from the request
+
+    # How members meet it
+    class_mask: list[int] | None = None  # the outputs of a member that are its classes, if members know more
     masked_from: ClassVar[int] = 0  # the outputs of a member that `class_mask` is for; 0 for any member
+    wider_class_names: Sequence[str] = ()  # a known list that holds its classes; a member with all is scored on all
+    resizes_as_published: ClassVar[bool] = False  # whether photographs are framed as in the members' own evaluation
+
+    # The field's protocol for it
     standard_count: ClassVar[int] = -1  # the images per domain that the field scores; -1 for all
     standard_batch: ClassVar[int] = 0  # 0: no standard protocol, and so no tracks
-    implied_keys: ClassVar[Mapping[str, Any]] = {}  # what the peers' scripts fix for this data set
     standard_rounds: ClassVar[int] = 1
-    segments: ClassVar[bool] = False  # whether its images have masks in place of labels
-    is_users: ClassVar[bool] = False  # whether it takes its classes and its image size from the request
-    caveat: ClassVar[str] = ""  # for every table of its figures
-    published: ClassVar[bool] = False  # whether there are official files, which others may be mistaken for
-    downloads: ClassVar[Sequence[str]] = ()  # in words, what a run needs from the internet
-    first_labels: ClassVar[tuple[int, ...]] = ()  # of the official files, if those tell them from others
-    same_labels_throughout: ClassVar[bool] = False  # whether an index has one label in every corrupted domain
+    implied_keys: ClassVar[Mapping[str, Any]] = {}  # what the peers' scripts fix for this data set
     alexnet_errors: ClassVar[tuple[float, ...]] = ()  # per corruption: the unit of mCE
+
+    # What tells its official files from others
+    published: ClassVar[bool] = False  # whether there are any
+    official_counts: ClassVar[Sequence[int]] = ()  # of the standard stream's domains, if they differ from each other
+    first_labels: ClassVar[tuple[int, ...]] = ()
+    same_labels_throughout: ClassVar[bool] = False  # whether an index has one label in every corrupted domain
 
     def __init__(self, request: Request) -> None:
         self.request, self.root, self.clean_dir = request, request.root, request.clean_dir
@@ -116,7 +135,7 @@ class Dataset(ABC):
                 raise UserError(f"{self.title} gives a {type(images).__name__} for {name}, not ArrayImages.")
             self.classes = self.classes or len(self.class_names)
             lowest = UNLABELLED if images.places_in_source is None else UNKNOWN
-            if not lowest <= images.labels.min() <= images.labels.max() < max(self.classes, self.segments):
+            if not lowest <= images.labels.min() <= images.labels.max() < self.classes:
                 raise UserError(f"{self.title} has labels outside 0 to {self.classes - 1} in {name}.")
             self._opened[name, severity] = images
         return self._opened[name, severity]
@@ -136,9 +155,11 @@ class Dataset(ABC):
         return False
 
     @abstractmethod
-    def corrupted(self, name: str, severity: int) -> Images: ...
+    def corrupted(self, name: str, severity: int) -> Images:
+        """The images of the domain `name`. `severity` is 0 if the data set has none."""
 
     def clean(self) -> Images:
+        """The images without any corruption."""
         raise UserError(f"This needs clean images, and {self.title} has no `clean`.")
 
     def source(self) -> Images:

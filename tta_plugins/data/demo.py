@@ -33,7 +33,8 @@ class Demo(Dataset):
 class SegmentationDemo(Demo):
     """Four digits to a frame. A pixel's class is the digit whose ink it is, or the background."""
 
-    name, title, segments = "demo_segmentation", "Demo digit frames", True
+    name, title = "demo_segmentation", "Demo digit frames"
+    task = "segmentation"
     corruptions = _IN_PLACE
     classes, images, side = 11, 200, 32
     class_names = [*Demo.class_names, "background"]

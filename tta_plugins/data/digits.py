@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as vision
 
 from tta_plugins.data.images import ArrayImages
-from tta_plugins.names import CLEAN
+from tta_plugins.names import CLEAN, UNLABELLED
 
 _SIZE = [16, 16]
 _HELD_OUT = 800
@@ -58,7 +58,12 @@ class Frames(ArrayImages):
     def __init__(self, corruption: str, severity: int, held_out: bool) -> None:
         images, labels = digits(held_out)
         self.masks = _in_fours(labels.view(-1, 1, 1).where(images[:, 0] > 0.35, 10).numpy())
-        super().__init__(_in_fours(as_images(corruption, severity, held_out).pixels), np.zeros(len(self.masks), int))
+        pixels = _in_fours(as_images(corruption, severity, held_out).pixels)
+        super().__init__(pixels, np.full(len(pixels), UNLABELLED))
+
+    @property
+    def stored_labels(self) -> np.ndarray:
+        return np.zeros_like(self.labels)
 
     def mask(self, index: int, classes: int) -> np.ndarray:
         return self.masks[index]

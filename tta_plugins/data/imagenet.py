@@ -16,7 +16,7 @@ from tta_plugins.data.downloads import DEMO_HINT
 from tta_plugins.data.images import IMAGENET_CROP, FileImages, Images, TorchvisionResizeCrop
 from tta_plugins.data.listing import list_by_class, subfolders
 from tta_plugins.errors import UserError, choose
-from tta_plugins.utils.imports import require_robustbench
+from tta_plugins.utils.robustbench import require_robustbench
 
 _ARCHIVES = "https://zenodo.org/records/2235448"
 _VALIDATION = "ImageNet's validation set, from https://image-net.org"

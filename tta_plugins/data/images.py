@@ -27,8 +27,13 @@ class Images(ABC):
     def __getitem__(self, index: int) -> np.ndarray: ...
 
     def mask(self, index: int, classes: int) -> np.ndarray | None:
-        """For segmentation: the class of each pixel, or 255. Such an image has the label 0, or -1 if it has no mask."""
+        """The class of each pixel, or 255, if the image has a mask."""
         return None
+
+    @property
+    def stored_labels(self) -> np.ndarray:
+        """As predictions and hashes hold them. There a 0 also marks an image that has a mask in place of a label."""
+        return self.labels
 
     def load(self, count: int) -> Any:
         """Something to index for the first `count` images, which may hold them all in memory."""
@@ -47,12 +52,19 @@ class Images(ABC):
 
     def signature(self, count: int) -> list[bytes]:
         """A sample of the first `count` images, by which every release tells which runs may share a table."""
-        return [self.labels.tobytes(), *(self[index].tobytes() for index in range(min(8, count)))]
+        return [self.stored_labels.tobytes(), *(self[index].tobytes() for index in range(min(8, count)))]
 
 
 class ArrayImages(Images):
+    """One domain's images, held in an array. `Dataset.corrupted` and `Dataset.clean` return these.
+
+    Args:
+        pixels: Bytes, as (images, height, width, 3), or without the last axis for grey images.
+        labels: A class number for each image, or -1 where there is no label.
+        loader: Given a count, returns that many of the first images. For `pixels` that are slow to read one by one.
+    """
+
     def __init__(self, pixels: np.ndarray, labels: Any, loader: Callable[[int], np.ndarray] | None = None) -> None:
-        """`pixels` are bytes: (images, height, width, 3), or without the last axis for grey. No label is -1."""
         pixels, labels = np.asarray(pixels), np.asarray(labels)
         if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[3:] not in ((), (3,)) or not pixels.size:
             raise UserError(f"Images must be uint8, (images, height, width, 3); not {pixels.dtype}, {pixels.shape}.")
@@ -65,7 +77,7 @@ class ArrayImages(Images):
         return self.pixels[index]
 
     def content_hash(self, rows: range) -> str:
-        return fingerprint(*(values[rows.start : rows.stop].tobytes() for values in (self.labels, self.pixels)))
+        return fingerprint(*(values[rows.start : rows.stop].tobytes() for values in (self.stored_labels, self.pixels)))
 
     def load(self, count: int) -> np.ndarray:
         return self.loader(count) if self.loader else self.pixels
@@ -100,11 +112,11 @@ class FileImages(Images):
     def signature(self, count: int) -> list[bytes]:
         paths = [self.root / name for name in self.names[:count]]
         sizes = np.array([path.stat().st_size for path in paths])
-        return [self.labels.tobytes(), sizes.tobytes(), paths[0].read_bytes()]
+        return [self.stored_labels.tobytes(), sizes.tobytes(), paths[0].read_bytes()]
 
     def content_hash(self, rows: range) -> str:
         files = [fingerprint((self.root / self.names[row]).read_bytes()) for row in rows]
-        return fingerprint(self.labels[rows.start : rows.stop].tobytes(), files)
+        return fingerprint(self.stored_labels[rows.start : rows.stop].tobytes(), files)
 
     def require(self, indices: np.ndarray) -> None:
         missing = [self.names[index] for index in indices if not (self.root / self.names[index]).is_file()]

@@ -28,8 +28,12 @@ class MaskedImages(FileImages):
         """`masks` has one file for each image, or none at all. `ids` are the classes' values there, if not 0 and up."""
         if not names:
             raise UserError(f"There are no images in {root}.")
-        super().__init__(root, names, np.full(len(names), 0 if masks else UNLABELLED), fit=partial(upright, most))
+        super().__init__(root, names, np.full(len(names), UNLABELLED), fit=partial(upright, most))
         self.masks, self.ids = masks, ids
+
+    @property
+    def stored_labels(self) -> np.ndarray:
+        return np.zeros_like(self.labels) if self.masks else self.labels
 
     def _read_mask(self, index: int) -> np.ndarray:
         with Image.open(self.masks[index]) as file, Image.open(self.root / self.names[index]) as image:
@@ -77,7 +81,8 @@ class SegmentationFolder(Dataset):
     """`DATA_DIR/<domain>/images/`, and beside it `masks/` if there are any."""
 
     name, title = "segmentation_folder", "Segmentation folder"
-    segments = is_users = True
+    task = "segmentation"
+    is_users = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -108,7 +113,8 @@ class SegmentationFolder(Dataset):
 class StreetScenes(Dataset):
     """Neither can be downloaded without an account."""
 
-    segments = published = True
+    task = "segmentation"
+    published = True
     classes, standard_batch = len(_EVALUATED), 1
     class_names = LISTED_CLASSES["cityscapes"]
     site: str

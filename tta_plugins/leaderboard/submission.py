@@ -6,23 +6,26 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from tta_plugins.errors import UserError, explaining, first_line
 from tta_plugins.leaderboard import tracks
-from tta_plugins.leaderboard.verify import check_run, same
+from tta_plugins.leaderboard.manifest import Manifest, schema
+from tta_plugins.leaderboard.verify import check_run
+from tta_plugins.metrics.derived import same
 from tta_plugins.migrate.records import table_by_entry, upgraded_entry
 from tta_plugins.records import record
 from tta_plugins.report.comparison import Row, Run, compare, labelled
 from tta_plugins.report.formats import Grid, markdown_table, markdown_text
+from tta_plugins.tasks.registry import metric_of_entry
 from tta_plugins.utils.files import replacing
 
 FORMAT = 1
 MANIFEST, SCHEMA, TABLE = "manifest.json", "manifest.schema.json", "table.md"
 MOST_BYTES, MOST_TEXT_BYTES, MOST_FILES = 512 * 2**20, 16 * 2**20, 10_000
-_SCHEMA = files(__package__).joinpath(SCHEMA).read_bytes()
 _RUN_FILES = (record.CONFIG, record.RESULTS, record.PREDICTIONS)
 
 
@@ -51,7 +54,7 @@ def _table(entries: Sequence[dict[str, Any]]) -> bytes:
         error = entry["row"].rpartition("| ")[2].removesuffix(" |").replace("&plusmn;", " ± ")
         members = " + ".join(member["name"] for member in entry["members"])
         rows.append([entry["name"], members, entry["track"], error, str(len(entry["seeds"])), notes])
-    metrics = " or ".join(dict.fromkeys("mIoU" if "mean_miou" in entry else "Error" for entry in entries))
+    metrics = " or ".join(dict.fromkeys(metric_of_entry(entry).heading for entry in entries))
     header = ["Method", "Architecture", "Track", f"{metrics} (%)", "Seeds", "Notes"]
     return f"{markdown_table(Grid('', header, rows))}\n".encode()
 
@@ -69,7 +72,7 @@ def _checked_run(contents: dict[str, bytes], folder: str, data_dir: Path | None)
 
 def pack(runs: Sequence[Run], path: Path, track: str | None, credits: dict[str, str]) -> list[dict[str, Any]]:
     """Each run's origin is its folder. Returns the manifest's entries."""
-    contents, entries = {SCHEMA: _SCHEMA}, []
+    contents, entries = {SCHEMA: schema()}, []
     for row in (row for comparison in compare(runs) for row in comparison.rows):
         folders = []
         for run in row.runs:
@@ -114,16 +117,14 @@ def _unzip(path: Path) -> dict[str, bytes]:
 
 
 def _manifest(contents: dict[str, bytes]) -> dict[str, Any]:
-    import jsonschema  # slow to import, and most reports read no submission
-
     try:
         manifest = json.loads(contents[MANIFEST])
         if isinstance(manifest, dict) and isinstance(manifest.get("format"), int) and manifest["format"] > FORMAT:
             raise ValueError(f"its format {manifest['format']} needs a newer release of tta_plugins")
-        jsonschema.validate(manifest, json.loads(_SCHEMA))  # ours, never the archive's copy
+        msgspec.convert(manifest, Manifest)
     except KeyError as error:
         raise UserError(f"it has no {MANIFEST}") from error
-    except (ValueError, RecursionError, jsonschema.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(f"{MANIFEST} is not valid: {first_line(error)[:200]}") from error
     for name in sorted((contents.keys() | manifest["files"].keys()) - {MANIFEST}):
         if name not in contents or hashlib.sha256(contents[name]).hexdigest() != manifest["files"].get(name):
@@ -156,7 +157,8 @@ def verify(path: Path, data_dir: Path | None = None) -> tuple[dict[str, Any], li
             seeds = [replace(_checked_run(contents, name, data_dir), origin=f"{path}/{name}") for name in entry["runs"]]
             _checked_entry(entry, seeds)
             runs += [replace(run, submission=submitter, track=entry["track"]) for run in seeds]
-        if contents.get(TABLE) not in (_table(entries := manifest["entries"]), table_by_entry(entries, markdown_text)):
+        entries = manifest["entries"]
+        if contents.get(TABLE) not in (_table(entries), table_by_entry(entries, markdown_text)):
             raise UserError(f"{TABLE} does not match the manifest")
     except UserError as error:
         raise UserError(f"{path} fails verification: {str(error).rstrip('.')}.") from error

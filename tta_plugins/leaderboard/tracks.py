@@ -7,6 +7,7 @@ from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.names import GRADUAL
 from tta_plugins.records.record import Record
+from tta_plugins.tasks.registry import TASKS
 
 SEEDS = [1, 2, 3, 4, 5]
 _SETTINGS = {
@@ -19,8 +20,8 @@ _SETTINGS = {
 
 
 def _has(dataset: type[Dataset], track: str) -> bool:
-    if track == "correlated":
-        return not dataset.segments
+    if not TASKS[dataset.task].has_setting(_SETTINGS[track]):
+        return False
     if track == "gradual":
         return bool(dataset.severities)
     return len(dataset.corruptions) > 1 or track not in ("episodic", "mixed")
@@ -83,4 +84,6 @@ def departures(records: Sequence[Record], track: str) -> list[str]:
     """`records` are the seeds of one method."""
     lines = [line for record in records for line in stream_departures(record, track)]
     seeds = sorted(record["seed"] for record in records)
-    return list(dict.fromkeys(lines)) + [f"seeds: {_shown(seeds)}, not {_shown(SEEDS)}"] * (seeds != SEEDS)
+    if seeds != SEEDS:
+        lines.append(f"seeds: {_shown(seeds)}, not {_shown(SEEDS)}")
+    return list(dict.fromkeys(lines))

@@ -1,23 +1,15 @@
-"""Checking a run, and its stream, against its config. That is read as plain data, as loading it could import code."""
+"""Checking a record against its config. That is read as plain data, as loading it could import code."""
 
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
+from tta_plugins.catalogue import BUILT_IN, TITLES, run_name
 from tta_plugins.config.files import flatten, require_within_limits
-from tta_plugins.data import streams
-from tta_plugins.data.dataset import Dataset, Request
-from tta_plugins.data.registry import DATASETS, facts_of
-from tta_plugins.data.streams import Stream, order_stage, split_by_class, time_limit
-from tta_plugins.declarations import built_in, titles
+from tta_plugins.data.streams import time_limit
 from tta_plugins.errors import UserError, explaining
-from tta_plugins.migrate.records import REMOVED_KEYS
-from tta_plugins.names import CLEAN, OPTIM_FIELDS, SCHEDULE_KEYS, UNKNOWN, is_eta, run_name
-from tta_plugins.records import predictions, tuning
-from tta_plugins.records.predictions import Columns
+from tta_plugins.names import OPTIM_FIELDS, SCHEDULE_KEYS
+from tta_plugins.records import tuning
 from tta_plugins.records.record import STATED_KEYS, Record, present_revision
 
 Keys = dict[str, Any]  # a config's values by their dotted names
@@ -57,8 +49,9 @@ def _check_members(record: Record, keys: Keys) -> None:
 def _check_source_data(record: Record, keys: Keys) -> None:
     """A method that takes source images has their number among its hyperparameters."""
     used = "SOURCE.NUM_SAMPLES" in record["hyperparameters"]
-    always = record["method"] in ("rmt", "santa", "foa") or (record["method"] == "eata" and not is_eta(keys))
-    require_equal("used_source_data", record["used_source_data"], used or always)
+    entry = BUILT_IN.get(record["method"])
+    must_have = bool(entry and entry.uses_source and entry.uses_source(keys))
+    require_equal("used_source_data", record["used_source_data"], used or must_have)
     if "inputs" in record:
         require_equal("used_source_data", used, bool(record["inputs"].get("source images")), "its inputs")
     if record.get("used_source_labels") and not used:
@@ -68,14 +61,14 @@ def _check_source_data(record: Record, keys: Keys) -> None:
 def _must_be_listed(record: Record, keys: Keys) -> list[str]:
     """A stored config holds the keys that all methods share, and those of its own method."""
     own = [key for key in keys if "." in key and key.partition(".")[0] not in _SHARED_SECTIONS]
-    if record["method"] not in built_in():
+    if record["method"] not in BUILT_IN:
         return list(_ALWAYS_LISTED)
     optimizer = OPTIM_FIELDS if record["trained_parameters"] else ()
-    return [*_ALWAYS_LISTED, *(key for key in own if key not in REMOVED_KEYS), *optimizer]
+    return [*_ALWAYS_LISTED, *own, *optimizer]
 
 
 def check_config(record: Record, keys: Keys) -> None:
-    stated = {key: record[name] for name, key in STATED_KEYS.items()} | record["hyperparameters"]
+    stated = {key: record.get(name) for name, key in STATED_KEYS.items()} | record["hyperparameters"]
     for key in (*stated, *_must_be_listed(record, keys)):
         if key not in keys:
             raise UserError(f"the config lacks {key}")
@@ -86,13 +79,13 @@ def check_config(record: Record, keys: Keys) -> None:
     require_equal("the tuning", record.get("tuning"), tuning.of_keys(keys))
     _check_members(record, keys)
     _check_source_data(record, keys)
-    if record["method"] in built_in():
+    if record["method"] in BUILT_IN:
         _check_built_in(record)
 
 
 def _check_built_in(record: Record) -> None:
     name, passes = record["method"], record.get("passes", {})
-    require_equal("the title", record["title"], titles().get(record["name"], record["name"]))
+    require_equal("the title", record["title"], TITLES.get(record["name"], record["name"]))
     newest = present_revision(record)
     for revision in (*record["earlier_revisions"], record["revision"]):
         if not 1 <= revision <= newest:
@@ -103,141 +96,3 @@ def _check_built_in(record: Record) -> None:
     forward, backward = passes.get("forward", 1), passes.get("backward", 0)
     if forward < 1 or not 0 <= backward <= forward * learns:
         raise UserError(f"passes is {passes}, which {name} cannot have")
-
-
-def _local_dataset(root: Path, keys: Keys) -> Dataset:
-    if keys["CORRUPTION.DATASET"] not in DATASETS:
-        raise UserError(f"this release cannot read the data set {keys['CORRUPTION.DATASET']!r} to check the labels")
-    kind = DATASETS[keys["CORRUPTION.DATASET"]]
-    if kind.published and not any((home := root / (kind.folder or kind.title)).glob("*")):
-        raise UserError(f"there is no {home} to check the labels against")
-    first, names = keys["CORRUPTION.SUBSET"] == "first", [str(name) for name in keys.get("CORRUPTION.CLASSES", [])]
-    count, source = Stream(keys, False).end, keys.get("SOURCE.DOMAIN", "")
-    return kind(Request(root, count=count, takes_first=first, class_names=names, side=1, source_domain=source))
-
-
-def _labels_of(dataset: Dataset, name: str, severity: int) -> np.ndarray:
-    known = (*(dataset.known_domains() or dataset.domain_names(dataset.request)), CLEAN)
-    if name == CLEAN and dataset.severities:  # the same images and labels, and no download
-        name, severity = dataset.corruptions[0], dataset.severities[-1]
-    if name not in known or severity not in (dataset.severities or [0]):
-        raise UserError(f"the data in {dataset.root} has no domain {name!r} at severity {severity}")
-    return dataset.domain(name, severity).labels
-
-
-def _planned(record: Record, keys: Keys) -> tuple[Stream, list[streams.Stage]]:
-    design, known = record["stream"]["design"], DATASETS.get(record["dataset"])
-    stream = Stream(keys, bool(known.severities) if known else any(design["severities"]))
-    others = {"split": keys.get("OFFLINE.SPLIT"), "open_set": streams.open_set_design(keys)}
-    for name, value in ({"offset": None} | stream.design() | others).items():
-        require_equal(f"the stream's '{name}'", design.get(name), value)
-    names = design["corruptions"]
-    typed = keys.get("CORRUPTION.TYPE", names)  # a folder's domains need not be listed
-    require_equal("the corruptions", [name.lower() for name in names], [name.strip().lower() for name in typed])
-    recorded = len(record["domains"])
-    if stream.rounds * len(names) > recorded or len(names) * len(stream.levels) > 100 * recorded:
-        raise UserError("the config has more domains than the record")
-    stages = streams.plan(stream, names)
-    visits = [(domain["name"], domain["severity"], domain["round"]) for domain in record["domains"]]
-    require_equal("the domains", visits, [(*domain, stage.round) for stage in stages for domain in stage.domains])
-    return stream, stages
-
-
-def _by_stage(columns: Columns, stages: list[streams.Stage]) -> Iterator[tuple[streams.Stage, Columns]]:
-    """Each stage's rows, with its domains counted from 0."""
-    firsts = np.cumsum([0, *(len(stage.domains) for stage in stages)])
-    stage_of = np.searchsorted(firsts, columns["domain"], side="right") - 1
-    if (np.diff(stage_of) < 0).any():
-        raise UserError("the predictions are not in the order of the stream")
-    ends = np.searchsorted(stage_of, range(len(stages) + 1))
-    for stage, first, start, stop in zip(stages, firsts, ends, ends[1:], strict=False):
-        part = predictions.select(columns, np.arange(start, stop))
-        yield stage, part | {"domain": part["domain"] - first}
-
-
-def _check_counts(record: Record, stream: Stream, split: list[float] | None) -> None:
-    images = stream.count if stream.count > 0 else max(0, facts_of(record["dataset"]).images - stream.offset)
-    if stream.count == -1 and "open_set" in record["stream"]["design"]:  # it ends where either kind runs out
-        return
-    for domain in record["domains"]:
-        # A folder of clean images can be of any size.
-        if images and (stream.count > 0 or domain["severity"]):
-            expected = round(images * split[2] / 100) if split else images
-            require_equal(f"the image count of {domain['name']}", domain["samples"], expected)
-
-
-def _check_labels_agree(record: Record, columns: Columns) -> None:
-    """A standard data set has the same images, with the same labels, under every corruption."""
-    dataset, design = facts_of(record["dataset"]), record["stream"]["design"]
-    corrupted = np.array([domain["severity"] > 0 for domain in record["domains"]])[columns["domain"]]
-    pairs = np.unique(np.stack([columns["index"], columns["label"]], axis=1)[corrupted].astype(np.int64), axis=0)
-    is_open = "open_set" in design
-    labels = columns["label"][(columns["label"] != UNKNOWN) | (not is_open)]
-    if (labels == UNKNOWN).any() or (dataset.classes and not ((labels >= 0) & (labels < dataset.classes)).all()):
-        raise UserError(f"a label is not one of the {dataset.classes} classes")
-    if is_open:  # its indices and labels are those of the mixture
-        return
-    if dataset.same_labels_throughout and len(np.unique(pairs[:, 0])) < len(pairs):
-        raise UserError("an image has different labels in different domains")
-    takes_all = design["images"] == -1 and not design.get("offset") and record["setting"] != "offline"
-    if record["stream"]["official_data"] and dataset.resizes_as_published and takes_all:
-        counts = {domain["samples"] for domain in record["domains"] if domain["name"] in dataset.corruptions}
-        official = set(dataset.official_counts or [dataset.images])
-        require_equal("the image counts", counts, counts & official, "the official data")
-    first = [(dataset.first_labels[index], label) for index, label in pairs if 0 <= index < len(dataset.first_labels)]
-    is_unpublished = not dataset.published and dataset.name in DATASETS
-    if record["stream"]["official_data"] and (is_unpublished or any(a != b for a, b in first)):
-        raise UserError("the record calls its images official, and they are not")
-
-
-def _labels_in(part: Columns, number: int) -> np.ndarray:
-    rows = part["domain"] == number
-    if not np.array_equal(np.sort(part["index"][rows]), np.arange(rows.sum())):
-        raise UserError("the predictions leave out images of a domain")
-    return part["label"][rows][np.argsort(part["index"][rows])].astype(np.int64)
-
-
-def _check_order(part: Columns, labels: list[np.ndarray], stream: Stream, classes: int, split: list | None) -> None:
-    domains, indices = order_stage(labels, stream, classes)
-    in_order = np.concatenate(labels)[np.cumsum([0, *map(len, labels)])[domains] + indices]
-    rows = split_by_class(in_order, split, stream.seed)["evaluation"] if split else slice(None)
-    if not (np.array_equal(part["index"], indices[rows]) and np.array_equal(part["domain"], domains[rows])):
-        raise UserError("the predictions are not of the images, or not in the order, that the config and seed give")
-
-
-def check_stream(record: Record, keys: Keys, columns: Columns, data_dir: Path | None) -> list[str]:
-    """Returns what could not be checked."""
-    is_open = streams.open_set_design(keys)
-    widened = {"CORRUPTION.CLASSES": record["classes"]} if "classes" in record else {}
-    local = _local_dataset(data_dir, keys | widened) if data_dir and not is_open else None
-    stream, stages = _planned(record, keys)
-    split, parts = keys.get("OFFLINE.SPLIT"), list(_by_stage(columns, stages))
-    _check_counts(record, stream, split)
-    _check_labels_agree(record, columns)
-    # The predictions hold all the labels that decide the order only if they hold all the images that are drawn from.
-    derivable = not split and (stream.subset == "first" or stream.count == -1)
-    for stage, part in parts:
-        if local:
-            labels = [_labels_of(local, *domain) for domain in stage.domains]
-            for number, (name, _) in enumerate(stage.domains):
-                indices, stated = (part[column][part["domain"] == number] for column in ("index", "label"))
-                are_inside = 0 <= indices.min() <= indices.max() < len(labels[number])
-                if not are_inside or (labels[number][indices] != stated).any():
-                    raise UserError(f"the labels of {name} differ from those of the local data")
-            _check_order(part, labels, stream, local.classes, split)
-        elif derivable:
-            counted = part | {"index": part["index"].astype(np.int64) - stream.offset}
-            labels = [_labels_in(counted, number) for number in range(len(stage.domains))]
-            _check_order(counted, labels, Stream(keys | {"CORRUPTION.OFFSET": 0}, False), 0, None)
-    if not split:
-        orders = [(part["domain"], part["index"]) for _, part in parts]
-        exact = streams.stream_fingerprint(record["stream"]["design"]["data"], stages, None, orders)
-        require_equal("the stream's fingerprint", record["stream"]["fingerprint"], exact, "the predictions")
-    if local:
-        return []
-    unchecked = ["the labels of a stream with unknown classes" if is_open else "the labels, without --data-dir"]
-    if not derivable:
-        unchecked.append("which images the seed draws, without --data-dir")
-    if stream.count == -1 and not facts_of(record["dataset"]).severities:
-        unchecked.append("how many images each domain has, without --data-dir")
-    return unchecked

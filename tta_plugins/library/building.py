@@ -8,29 +8,39 @@ from typing import Any
 import torch
 from torch import nn
 
+from tta_plugins.catalogue import TITLES
 from tta_plugins.config import registry
+from tta_plugins.config.building import build
+from tta_plugins.config.config import Config
 from tta_plugins.config.files import PACKAGED_CONFIGS, Layer, find_config, read_layers
-from tta_plugins.config.loading import Config, build, resolve
+from tta_plugins.config.loading import OF_ADAPT, resolve
+from tta_plugins.config.peers import RENAMED
 from tta_plugins.core.method import Method
-from tta_plugins.declarations import Option, argument_defaults, options_of, titles
+from tta_plugins.declarations import Option, argument_defaults, options_of
 from tta_plugins.errors import UserError, choose, unknown
 from tta_plugins.library import inputs
 from tta_plugins.library.adapted import Adapted
 from tta_plugins.models.member import Member, Needs
 from tta_plugins.models.zero_shot import ENSEMBLES, ONE, Prompts, ensemble, zero_shot_members
-from tta_plugins.names import RULES
+from tta_plugins.names import OPTIM_FIELDS, RULES
+
+_IN_PLACE_OF = {
+    "DEVICE": "Move the models with .to(device) first, or the method afterwards.",
+    "SETTING": "Your own loop is the stream: call reset() where a domain ends.",
+    "RNG_SEED": "Call torch.manual_seed.",
+    "TEST.BATCH_SIZE": "Your own loop makes the batches.",
+}
 
 
-def _source_batches(source: Iterable[Any], members: list[Member], with_labels: bool) -> list[Any]:
+def _source_batches(source: Iterable[Any], member: Member, with_labels: bool) -> list[Any]:
     """Source batches come as the stream's do, with or without their labels."""
-    member = members[0]
     batches = list(map(inputs.images_and_labels, source))
     if with_labels and any(len(batch) < 2 for batch in batches):
         raise UserError("This method needs the labels of its source images: give batches of (images, labels).")
     images = [batch[0].to(member.std) * member.std + member.mean for batch in batches]
-    if images:
-        inputs.look_at(members, images[0])  # a constructor that takes these already runs the members
-    return [(x, batch[1].to(x.device)) for x, batch in zip(images, batches, strict=True)] if with_labels else images
+    if not with_labels:
+        return images
+    return [(each, batch[1].to(each.device)) for each, batch in zip(images, batches, strict=True)]
 
 
 def _layers(name: str | Path | type[Method]) -> list[tuple[str, Layer]]:
@@ -39,41 +49,61 @@ def _layers(name: str | Path | type[Method]) -> list[tuple[str, Layer]]:
         name = f"python:{name.__module__}:{name.__qualname__}"
     if str(name).lower().endswith((".yaml", ".yml")):
         return read_layers(find_config(name))
-    name = registry.standard_name(str(name), also=titles())
-    if name in titles():
+    name = registry.standard_name(str(name), also=TITLES)
+    if name in TITLES:
         return read_layers(PACKAGED_CONFIGS / "methods" / f"{name}.yaml")
-    return [("adapt", {"MODEL.ADAPTATION": name})]
+    return [(OF_ADAPT, {"MODEL.ADAPTATION": name})]
 
 
-def _take_keys(options: dict[str, Any], combine: str | None, window: int) -> Layer:
-    """Remove from `options` those that are config keys, and return them with the keys that `adapt` has names for."""
-    keys = {name: options.pop(name) for name in list(options) if name.isupper()}
+def _as_keys(options: dict[str, Any], combine: str | None, window: int) -> Layer:
+    """The options in capitals, and the keys that `adapt` has arguments for."""
+    keys = {name: value for name, value in options.items() if name.isupper()}
+    by_argument: dict[str, tuple[str, Any]] = {}
     if "lr" in options:
-        keys["OPTIM.LR"] = Option("lr", low=0).check(options["lr"], "lr")
+        by_argument["OPTIM.LR"] = "lr", Option("lr", low=0).check(options["lr"], "lr")
     if combine:
-        keys["MODEL.COMBINE"] = choose("combine", combine, RULES)
+        by_argument["MODEL.COMBINE"] = "combine", choose("combine", combine, RULES)
     if Option("window", low=1).check(window, "window") > 1:
-        keys |= {"TEST.WINDOW_LENGTH": window, "TEST.BATCH_SIZE": 1, "MODEL.EPISODIC": False}
+        by_argument["TEST.WINDOW_LENGTH"] = "window", window
+    for key, (argument, value) in by_argument.items():
+        if keys.setdefault(key, value) != value:
+            raise UserError(f"{argument} and {key} are the same, and are given different values.")
+    if "optim" in options and options.keys() & {*OPTIM_FIELDS, "OPTIM.VIT_LR"}:
+        raise UserError("Give the optimizer as optim=Optim(...) or by the OPTIM keys, and not both ways.")
+    if str(keys.get("TEST.WINDOW_LENGTH", 1)) != "1":
+        return {"TEST.BATCH_SIZE": 1, "MODEL.EPISODIC": False} | keys
     return keys
 
 
+def _require_obeyed(config: Config, keys: Layer) -> None:
+    """The others describe a run: its data, its stream, its device and its files."""
+    obeyed = {*config.method_keys, "TEST.BATCH_SIZE"} if config.schedule.one_by_one else config.method_keys
+    for key in keys:
+        if RENAMED.get(key, key) not in obeyed:
+            raise UserError(f"adapt does not obey the key {key}. {_IN_PLACE_OF.get(key, 'Remove it.')}")
+
+
 def _arguments(config: Config, members: list[Member], options: dict[str, Any]) -> dict[str, Any]:
-    kind = config.method
+    """For the method's constructor, beside those that keys set."""
+    kind, given = config.method, {name: value for name, value in options.items() if not name.isupper()}
     defaults = argument_defaults(kind) | {name: each.default for name, each in options_of(kind).items()}
-    known = [*defaults, *(["lr"] if "optim" in defaults else [])]
-    for name in options:
+    known = [*defaults, "lr"] if "optim" in defaults else list(defaults)
+    for name in given:
         if name not in known:
             raise unknown(f"option of {kind.__name__}", name, known)
-    if "lr" in options and "optim" in options:
-        options["optim"] = replace(options["optim"], lr=options["lr"], vit_lr=0.0)
-    if "source" in options:
-        options["source"] = _source_batches(options["source"], members, kind.needs_source_labels)
-    elif kind.needs_source(defaults | config.method_arguments() | options):
-        advice = " Or choose eta, which needs none." if "fisher_alpha" in defaults else ""
-        raise UserError(f"{kind.__name__} needs clean images: give source=batches.{advice}")
-    if heads := [layer for layer in members[0].modules() if isinstance(layer, nn.Linear)]:
-        options.setdefault("num_classes", heads[-1].out_features)
-    return options
+        if name in options_of(kind) and (key := options_of(kind)[name].key) in options:
+            raise UserError(f"{name} and {key} are the same. Give one of them.")
+    if "lr" in given and "optim" in given:
+        given["optim"] = replace(given["optim"], lr=given["lr"], vit_lr=0.0)
+    if "source" in given:
+        given["source"] = _source_batches(given["source"], members[0], kind.needs_source_labels)
+    elif kind.needs_source(defaults | config.method_arguments() | given):
+        others = [f" Or choose {name}, which needs none." for name in list(kind.variants)[:1]]
+        raise UserError(f"{kind.__name__} needs clean images: give source=batches.{''.join(others)}")
+    heads = [layer for layer in members[0].modules() if isinstance(layer, nn.Linear)]
+    if heads:
+        given.setdefault("num_classes", heads[-1].out_features)
+    return given
 
 
 def adapt(
@@ -85,26 +115,46 @@ def adapt(
     window: int = 1,
     **options: Any,
 ) -> Adapted:
-    """The method of that name, class or config file, on copies of one model or of several. See docs/howto/library.md.
+    """Adapt copies of one model, or of several, to the images that they meet. It needs no labels.
 
-    `normalised` is the (mean, std) by which the batches, and so the models' inputs, are already normalised;
-    without it they are in [0, 1]. With a `window`, single images are judged together with the last few.
-    `options` are the method's own arguments, `lr`, and config keys in capitals.
+    Args:
+        models: A classifier or a segmenter, or a list of them. The copies lie on the same device.
+        name: A method's name or class, or a config file, of which only the method and its keys are taken.
+        normalised: The (mean, std) by which the batches, and so the models' inputs, are already normalised.
+            Without it they are in [0, 1].
+        combine: How several models' outputs become one: "mean_logit", "mean_prob" or "vote".
+        window: For images that come one at a time: judge each together with the last few.
+        options: The method's own arguments, `lr`, and config keys in capitals, such as `MIXED_PRECISION=True`.
+            A key that has no meaning outside a run, such as `SETTING` or `DEVICE`, is refused.
+
+    Returns:
+        A module to call with each batch. It also has `predict`, `health`, `compare`, `export` and `reset`.
+
+    Example:
+        >>> method = adapt(model, "tent", lr=1e-4)
+        >>> logits = method(images)
     """
     originals = inputs.as_list(models)
-    config = resolve([*_layers(name), ("adapt", _take_keys(options, combine, window))])
+    keys = _as_keys(options, combine, window)
+    config = resolve([*_layers(name), (OF_ADAPT, keys)])
+    _require_obeyed(config, {key: value for key, value in keys.items() if key in options})
     with torch.inference_mode(False):
         members = [inputs.copy_as_member(model, normalised) for model in originals]
-        method, unadapted, schedule = build(config, members, _arguments(config, members, options))
-        one_by_one = config.values["TEST.BATCH_SIZE"] == 1 and (schedule.window > 1 or schedule.reset_each_batch)
+        method, unadapted = build(config, members, _arguments(config, members, options))
         set_ups = list(map(inputs.set_up_of, originals))
-        return Adapted(method, unadapted, schedule, set_ups, inputs.are_several(models), one_by_one)
+        return Adapted(method, unadapted, config.schedule, set_ups, inputs.are_several(models))
 
 
 def zero_shot(name: str, classes: Iterable[str], prompts: str | Sequence[str] | Mapping[str, Any] = ONE) -> Member:
-    """Takes images in [0, 1] of any size, and gives one logit per class name. See docs/vision-language.md.
+    """A classifier made from class names alone, by a vision-language model such as CLIP or SigLIP.
 
-    `prompts` is a template with {} for the name, a list of them, "ensemble", "seven", or sentences by class name.
+    Args:
+        name: The model, as `hf:NAME` or `open_clip:ARCH:WEIGHTS`.
+        classes: Two names or more.
+        prompts: A template with {} for the name, a list of templates, "ensemble", "seven", or sentences by class name.
+
+    Returns:
+        A member that takes images in [0, 1] of any size, and gives one logit per class name.
     """
     from tta_plugins.models.providers import load_member, parse_member
 

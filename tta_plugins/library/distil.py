@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from tta_plugins.core import checks
 from tta_plugins.core.export import with_statistics
+from tta_plugins.core.kept import image_keys
 from tta_plugins.core.norm import batch_norms
 from tta_plugins.core.optim import Optim
 from tta_plugins.core.sample import Sample, are_typical
-from tta_plugins.core.state import image_keys
 from tta_plugins.declarations import Option
 from tta_plugins.errors import UserError
 from tta_plugins.library import inputs
@@ -32,8 +32,9 @@ def _images(batches: Iterable[Any], student: Member, title: str) -> Iterator[Ten
     with progress(operator.length_hint(batches) or None, desc=title, unit="batch") as bar:
         for batch in batches:
             given = inputs.images_and_labels(batch)[0]
-            checks.require_batch(given)
+            checks.require_floats(given)
             images = inputs.in_unit_range(given.to(student.mean.device), student, is_first=not waiting)
+            checks.require_images(images)
             size = images.shape[1:]
             waiting[size] = torch.cat([waiting.get(size, images[:0]), images])
             while len(waiting[size]) >= BATCH:
@@ -47,7 +48,8 @@ def _learn_for_an_epoch(
     method: CLESPDistil, stream: Iterator[Tensor], usual: Tensor, held_out: dict[str, Tensor]
 ) -> None:
     for batch in stream:
-        if not len(images := batch[are_typical(batch, usual)]):
+        images = batch[are_typical(batch, usual)]
+        if not len(images):
             continue
         targets, keys = method.targets(images), image_keys(images)
         for key, image in zip(keys, images, strict=True):
@@ -76,9 +78,20 @@ def distil(
     lr: float = 1e-3,
     flip: bool = False,
 ) -> nn.Module:
-    """A copy of `student`, taught by CLESP+ on `models`, without labels. See docs/clesp_distil.md.
+    """Teach one classifier the answers of CLESP+, without labels, so that it keeps the gain at one pass per image.
 
-    `student` is a place in `models`, or any classifier that takes the same batches. `batches` is read once per epoch.
+    Args:
+        models: One classifier or a list, on which CLESP+ runs as the teacher. They are left as they are.
+        batches: Images as the models take them, with or without labels. It is read once per epoch.
+        student: A place in `models`, or any classifier that takes the same batches.
+        normalised: The (mean, std) by which the batches are already normalised. Without it they are in [0, 1].
+        epochs: How often the student goes over the batches.
+        lr: Adam's learning rate, for all of the student's weights.
+        flip: Whether a mirror image keeps its class, so that it can be learned from too.
+
+    Returns:
+        A copy of the student. If held-out images do not show it to be better, it is unchanged, with a warning, and
+        its attribute `exported_as` is "source" in place of "adapted".
     """
     if not isinstance(batches, Iterable) or isinstance(batches, Iterator | Tensor):
         raise UserError("batches must be readable again and again: a DataLoader, a list, or images.split(64).")
@@ -96,7 +109,9 @@ def distil(
             seen += len(images)
         if not seen:
             raise UserError("0 images are too few to distil from.")
-        inputs.look_at([learner, unadapted, *teachers], usual := sample.typical(learner.mean))
+        usual = sample.typical(learner.mean)
+        task, _ = checks.try_networks([learner, unadapted, *teachers], usual)
+        task.require_method(CLESPDistil, "distil")
         method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
         held_out: dict[str, Tensor] = {}
         for epoch in range(1, epochs + 1):

@@ -10,7 +10,6 @@ from tta_plugins.core import checks
 from tta_plugins.core.export import ordinary_copy
 from tta_plugins.core.method import Method
 from tta_plugins.errors import UserError
-from tta_plugins.models.anatomy import require_independent
 from tta_plugins.models.member import Member, for_unit_range
 from tta_plugins.models.zero_shot import zero_shot_members
 
@@ -64,26 +63,16 @@ def images_and_labels(batch: Any) -> Sequence[Any]:
     return batch if isinstance(batch, list | tuple) and batch else [batch]
 
 
-def look_at(members: Sequence[Member], images: Tensor) -> None:
-    """What only a first batch can tell of the user's models."""
-    for member in members:
-        member.count_classes(two := images[[0, -1]])
-        require_independent(member, two)
-        member.read_outputs(two)
-
-
 def in_unit_range(batch: Tensor, member: Member, is_first: bool) -> Tensor:
+    """Undo the user's normalisation, which the member does again. It refuses only what it cannot undo."""
     mean, std = member.mean, member.std
-    checks.require_batch(batch)
+    checks.require_floats(batch)
     if batch.dim() != 4 or len(mean) not in (1, batch.shape[1]):
         raise UserError(f"A batch is (images, channels, height, width), not {tuple(batch.shape)}.")
-    if batch.device != mean.device:
-        raise UserError(f"The images are on {batch.device} and the method on {mean.device}. Move one with .to().")
-    images = batch.detach().to(mean.dtype) * std + mean
-    checks.require_in_range(images)
+    checks.require_device(batch, mean.device)
     if is_first and (mean / std).min() > 0.5 and 0 <= batch.min() < 0.02 and 0.98 < batch.max() <= 1:
         raise UserError("The images fill the range from 0 to 1, though `normalised` says that they are normalised.")
-    return images
+    return batch.detach().to(mean.dtype) * std + mean
 
 
 def set_up_of(model: nn.Module) -> SetUp:

@@ -104,10 +104,17 @@ def _check(build: Callable[[], EnsembleMethod], sizes: list[int], predicts_first
 def check_method(
     method: str | type[Method], *, predicts_first: bool | None = None, batch_size: int = 40, **arguments: Any
 ) -> None:
-    """Raise `AssertionError` unless the method, built with `arguments`, keeps the contract.
+    """Raise `AssertionError` unless a method keeps the contract. Call it from a test.
 
-    It runs on tiny BatchNorm, GroupNorm and LayerNorm networks, with a short batch and a batch of one.
-    A method that refuses those gets a tiny vision-language model. `predicts_first` is by default the method's own.
+    The contract covers the shapes of its logits, its state dict, `reset`, and predicting before it learns. It is tried
+    on tiny BatchNorm, GroupNorm and LayerNorm networks, with a short batch and a batch of one. A method that refuses
+    those gets a tiny vision-language model.
+
+    Args:
+        method: Its class, or its name.
+        predicts_first: Whether `adapt` must return what `predict` would have. By default, as the class says.
+        batch_size: Of the full batches.
+        arguments: For its constructor.
     """
     kind = method_class(method) if isinstance(method, str) else method
     source = (_batch(0, 8), torch.arange(8) % _CLASSES) if kind.needs_source_labels else _batch(0, 8)

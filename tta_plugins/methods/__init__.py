@@ -3,9 +3,9 @@
 from pkgutil import resolve_name
 from typing import Any
 
-from tta_plugins.declarations import built_in
+from tta_plugins.catalogue import BUILT_IN
 
-_REFERENCES = {reference.partition(":")[2]: reference for _, reference in built_in().values()}
+_REFERENCES = {entry.place.partition(":")[2]: entry.reference for entry in BUILT_IN.values()}
 __all__ = sorted(_REFERENCES)
 
 

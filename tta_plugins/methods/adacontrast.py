@@ -20,7 +20,22 @@ SEEN_BEFORE_REFINING = 1024
 @register("adacontrast", "AdaContrast")
 @keeping("seen")
 class AdaContrast(FeatureMethod):
-    """Predicts a batch after learning from it, with stored statistics that have followed the stream."""
+    """Trains all weights on its neighbours' pseudo-labels and a contrastive loss (Chen et al., 2022).
+
+    It predicts a batch after learning from it, with stored statistics that have followed the stream.
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, SGD at 2e-4.
+        queue_size: How many earlier features it keeps.
+        neighbours: Those that vote on an image's pseudo-label.
+        label_weight: Of the cross-entropy to the pseudo-labels.
+        contrast_weight: Of the contrastive loss.
+        diversity_weight: Of the loss that spreads a batch over the classes.
+        crop: Whether the strong augmentation also crops.
+        temperature: Of the contrastive loss.
+        teacher_momentum: The share of its own weights that the teacher keeps at each step.
+    """
 
     queue_size = option("ADACONTRAST.QUEUE_SIZE", 16384, low=1, high=1_000_000)
     neighbours = option("ADACONTRAST.NUM_NEIGHBORS", 10, low=1)

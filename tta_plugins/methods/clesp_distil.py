@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from tta_plugins.core.augment import shifted_view
 from tta_plugins.core.averaging import frozen_copy, move_towards
 from tta_plugins.core.ensemble import EnsembleMethod, stacked
+from tta_plugins.core.kept import image_keys
 from tta_plugins.core.losses import cross_entropy
 from tta_plugins.core.norm import batch_norms, stored, tracking_statistics, use_statistics, using
 from tta_plugins.core.optim import Optim
-from tta_plugins.core.state import image_keys
 from tta_plugins.declarations import MIRROR, register
 from tta_plugins.errors import UserError
 from tta_plugins.methods.clesp_plus import CLESPPlus
@@ -26,10 +26,19 @@ def _weights_and_statistics(network: nn.Module) -> list[Tensor]:
 
 @register("clesp_distil", "CLESP+ distilled", revision=2)
 class CLESPDistil(EnsembleMethod):
-    """`members` are the students, and moving averages of them predict. The `teachers` are by default their copies."""
+    """The answers of CLESP+ teach all the weights of each member. Moving averages of the members predict.
+
+    Args:
+        members: The students. They are trained in place.
+        combine: How a call joins their outputs: "mean_logit", "mean_prob" or "vote".
+        optim: The optimizer. By default, Adam at 1e-3.
+        teachers: The models that CLESP+ runs on. By default, copies of the members.
+        flip: Whether a mirror image keeps its class, so that it can be learned from too.
+    """
 
     flip = MIRROR
     depends_on_batch = False
+    least_images = 1
 
     def __init__(
         self,

@@ -10,21 +10,23 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from tta_plugins.core import checks, losses, norm
+from tta_plugins.core import losses, norm
 from tta_plugins.core.augment import in_one_size, per_image_view
 from tta_plugins.core.averaging import SourceWeights, move_towards
 from tta_plugins.core.ensemble import EnsembleMethod, stacked
 from tta_plugins.core.export import in_chunks, ordinary_copy, with_statistics
+from tta_plugins.core.kept import KeptImages
 from tta_plugins.core.norm import BatchNorm, batch_norms, norm_parameters
 from tta_plugins.core.optim import Optim, without_autocast
-from tta_plugins.core.state import KeptImages, one_at_a_time
+from tta_plugins.core.state import one_at_a_time
 from tta_plugins.declarations import MIRROR, option, register
 from tta_plugins.errors import UserError
 from tta_plugins.methods import stream_tests, views
 from tta_plugins.methods.stream_tests import CANDIDATES, FAR, PATIENCE, SOURCE, is_correlated, is_uneven
 from tta_plugins.methods.views import DESPECKLED, GIVEN, LEAST_BATCH, RESTORED, SPAN, Memory
 from tta_plugins.models import filters
-from tta_plugins.models.member import Member, as_rows, logits_of
+from tta_plugins.models.member import Member
+from tta_plugins.tasks.task import Task
 
 ALPHA = 0.35  # the stream's part in BatchNorm's statistics, on the two filtered views
 LAYERS_TO_CORRECT = 4  # each layer mends only that part of a shift, so a shallow member needs a larger one
@@ -92,7 +94,24 @@ def _centre(member: Member, images: Tensor, amount: float) -> None:
 
 @register("clesp_plus", "CLESP+", revision=4)
 class CLESPPlus(EnsembleMethod):
-    """Adapts the norm layers of `members` in place. Set `flip` to True if no mirror image changes its class."""
+    """Answers from the best of several filtered views of each image, and trains the norm layers.
+
+    Args:
+        members: One model or more. They are adapted in place.
+        combine: How a call joins their outputs: "mean_logit", "mean_prob" or "vote".
+        optim: The optimizer. By default, Adam at 2e-3.
+        flip: Whether a mirror image keeps its class.
+        teacher: "paper" for that of CLESP, or "self".
+        loss: "symmetric", "cross_entropy" or "kl".
+        filtered_views: Whether the images are filtered at all.
+        despeckle: Whether one view is a median filter.
+        sharpness: How much more a better view counts.
+        balance: Whether the targets are evened out over the classes.
+        augment: Whether it learns from augmented images.
+        pull: How far the weights return to the source's for every 64 images.
+        watch_skew: Whether it tests for uneven and correlated classes.
+        use_prior: Whether neighbours give a prior in a label-correlated stream.
+    """
 
     teacher = option("CLESP_PLUS.TEACHER", "paper", choices=("paper", "self"))
     loss = option("CLESP_PLUS.LOSS", "symmetric", choices=tuple(losses.TO_TARGET))
@@ -117,8 +136,9 @@ class CLESPPlus(EnsembleMethod):
         self.distance = losses.TO_TARGET[self.loss]
         self.waiting = KeptImages()  # to learn on, each with its logits
 
-    def start_segmenting(self) -> None:
-        self.statistics.tapers = False  # a scene's classes are as uneven as they were in training
+    def set_task(self, task: Task) -> None:
+        super().set_task(task)
+        self.statistics.tapers = task.has_even_classes
 
     def _source_weights(self, member: nn.Module) -> dict[str, Tensor]:
         at_start = dict(zip(self.optimizer.trained, self.source.values(), strict=True))
@@ -138,10 +158,10 @@ class CLESPPlus(EnsembleMethod):
         with self.statistics.blending(candidate, is_correlated(self.memory)):
             if candidate == SOURCE:
                 outputs = (functional_call(each, self._source_weights(each), view) for each in self.members)
-                return stacked(as_rows(each, view) for each in outputs)
+                return stacked(self.task.as_rows(each.float(), view) for each in outputs)
             mirrors = self.flip and self.filtered_views and candidate == DESPECKLED
-            logits = views.on_mirrored(super().predict, view) if mirrors else super().predict(view)
-        if logits.shape[1] > len(images):  # a scene's classes are never even
+            logits = self.task.mirrored_back(super().predict(view.flip(3)), view) if mirrors else super().predict(view)
+        if not self.task.has_even_classes:
             return logits
         mean = self.memory.mean(f"{candidate}/logits", logits.mean(1, keepdim=True), len(images))
         return logits - mean * logits.new_tensor(self._centring()).view(-1, 1, 1)
@@ -165,7 +185,9 @@ class CLESPPlus(EnsembleMethod):
 
     def _answer_in_trial(self, images: Tensor) -> Tensor:
         logits = {name: self._run(name, images) for name in CANDIDATES}
-        self.memory.values["scores"] = stream_tests.candidate_scores(logits, len(images), self.memory, self.watch_skew)
+        self.memory.values["scores"] = stream_tests.candidate_scores(
+            logits, len(images), self.memory, self.watch_skew, self.task
+        )
         return views.weighted_mean({name: logits[name] for name in self.answering}, self.scores, self.sharpness)
 
     def _answer_and_rescore(self, images: Tensor, known: dict[str, Tensor]) -> Tensor:
@@ -179,11 +201,11 @@ class CLESPPlus(EnsembleMethod):
     def _answer_between_trials(self, images: Tensor) -> Tensor:
         leader, *others = self.answering
         logits = self._run(leader, images)
-        if logits.shape[1] == len(images) <= FEW and SOURCE not in self.answering:
+        if self.task.has_even_classes and len(images) <= FEW and SOURCE not in self.answering:
             return self._answer_and_rescore(images, {leader: logits})
         if not others:
             return logits
-        if len(images) <= FEW or logits.shape[1] > len(images):
+        if len(images) <= FEW or not self.task.has_even_classes:
             both = {leader: logits, others[0]: self._run(others[0], images)}
             return views.weighted_mean(both, self.scores, self.sharpness)
         unsure = logits.softmax(2).mean(0).amax(1).topk(FEW, largest=False).indices
@@ -206,9 +228,9 @@ class CLESPPlus(EnsembleMethod):
         self.memory.values["since trial"] = age + len(images)
         is_trial = age < SPAN or is_correlated(self.memory)
         logits = self._answer_in_trial(images) if is_trial else self._answer_between_trials(images)
-        if (segments := logits.shape[1] > len(images)) and len(logits) > 1 and self.answering != [SOURCE]:
+        if not self.task.has_even_classes and len(logits) > 1 and self.answering != [SOURCE]:
             logits = self._with_member_weights(logits, len(images))
-        if segments or not self.watch_skew:
+        if not self.task.has_even_classes or not self.watch_skew:
             return logits, 0.0
         with without_autocast(images):
             return logits, stream_tests.log_prior(logits.softmax(2).mean(0), self.memory) * self.use_prior
@@ -252,7 +274,7 @@ class CLESPPlus(EnsembleMethod):
     def adapt(self, images: Tensor) -> Tensor:
         logits, prior = self._answer(images)
         self.log(score=max(self.scores.values()), answered_by_adapted=self.answering != [SOURCE])
-        are_even = logits.shape[1] == len(images) and not is_uneven(self.memory)
+        are_even = self.task.has_even_classes and not is_uneven(self.memory)
         is_ahead = self.answering[0] != SOURCE or not self.sharpness
         if are_even and is_ahead and self.optimizer.param_groups[0]["lr"]:
             self.waiting.items += zip(images.detach().clone(), logits.unbind(1), strict=True)
@@ -282,16 +304,18 @@ class CLESPPlus(EnsembleMethod):
             _centre(Member.of(copies[-1]), images, centring)
         return copies
 
+    def export_without_view(self, images: Tensor) -> list[nn.Module]:
+        return self.export(images, view=False)
+
     @torch.no_grad()
     def export(self, images: Tensor, view: bool = True) -> list[nn.Module]:
         """The candidate that wins a trial on these images. Without `view`, each gets them as they are."""
-        checks.require_fit(self, images)  # after loading a state, this tells whether the members segment
         frozen = {name: self._frozen(name, images, view) for name in CANDIDATES}
         logits = {
-            name: torch.cat([stacked(logits_of(m, x) for m in frozen[name]) for x in in_chunks(images)], 1)
+            name: torch.cat([stacked(self.logits_of(m, x) for m in frozen[name]) for x in in_chunks(images)], 1)
             for name in frozen
         }
-        scores = stream_tests.candidate_scores(logits, len(images), Memory(), self.watch_skew)
+        scores = stream_tests.candidate_scores(logits, len(images), Memory(), self.watch_skew, self.task)
         is_too_few = logits[SOURCE].shape[1] < LEAST_BATCH
         best = SOURCE if is_too_few else max(scores, key=scores.__getitem__)
         for copy in frozen[best]:

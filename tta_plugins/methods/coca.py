@@ -21,9 +21,16 @@ LABEL_SMOOTHING = 0.2
 
 @register("coca", "COCA", vit_lr={2.5e-4: 1e-3})
 class COCA(EnsembleMethod):
-    """The anchor is the member with the most parameters. Every other one has a temperature of its own.
+    """A large and a small model learn from their joint prediction (Yi et al., 2025).
 
-    The members' logits come out scaled so that their mean is the joint prediction.
+    The anchor is the member with the most parameters. Every other one has a temperature of its own. The members' logits
+    come out scaled so that their mean is the joint prediction.
+
+    Args:
+        members: Two models or more. They are adapted in place.
+        combine: How a call joins their outputs: "mean_logit", "mean_prob" or "vote".
+        optim: The optimizer. By default, SGD at 2.5e-4.
+        entropy_margin: An image counts as reliable if its entropy is under this multiple of ln(classes).
     """
 
     entropy_margin = ENTROPY_MARGIN

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta_plugins.core.losses import entropy
-from tta_plugins.core.method import NormTuning
+from tta_plugins.core.model_method import NormTuning
 from tta_plugins.core.norm import below_top_layers
 from tta_plugins.declarations import ENTROPY_MARGIN, FREEZE_TOP_LAYERS, option, register
 from tta_plugins.errors import UserError
@@ -27,6 +27,21 @@ def shuffle_patches(images: Tensor, per_side: int) -> Tensor:
 
 @register("deyo", "DeYO", revision=3, vit_lr={2.5e-4: 1e-3})
 class DeYO(NormTuning):
+    """Minimises the entropy of the confident images whose answer depends on their shape (Lee et al., 2024).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        entropy_cut: Images with an entropy over this multiple of ln(classes) are left out.
+        entropy_margin: The multiple of ln(classes) at which an image's weight for its entropy is 1.
+        least_drop: By how much the predicted class's probability must fall when the shape is destroyed.
+        weigh_entropy: Whether a low entropy adds to an image's weight.
+        weigh_drop: Whether a large drop does.
+        destruction: Only "patch", which shuffles patches.
+        patches: Their number along each side.
+        freeze_top_layers: Whether a ResNet's last stage, or a ViT's last three blocks and final norm, stay frozen.
+    """
+
     entropy_cut = option("DEYO.MARGIN", 0.5, above=0)
     entropy_margin = ENTROPY_MARGIN
     least_drop = option("DEYO.PLPD", 0.2, low=-1, high=1)

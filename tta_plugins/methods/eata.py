@@ -13,15 +13,25 @@ from torch.nn import functional as F
 
 from tta_plugins.core.averaging import RunningMean
 from tta_plugins.core.losses import entropy
-from tta_plugins.core.method import NormTuning
+from tta_plugins.core.model_method import NormTuning
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.declarations import ENTROPY_MARGIN, option, register
 from tta_plugins.errors import UserError
-from tta_plugins.models.member import logits_of
 
 
 @register("eata", "EATA", variants={"eta": "ETA", "rdumb": "RDumb"})
 class EATA(NormTuning):
+    """Minimises the entropy of reliable, non-redundant images, with a penalty on forgetting (Niu et al., 2022).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        source: Clean batches, to estimate the Fisher information of the weights.
+        entropy_margin: An image counts as reliable if its entropy is under this multiple of ln(classes).
+        similarity_margin: An image is redundant if its prediction has at least this cosine with the running mean.
+        fisher_alpha: The weight of the penalty. With 0 it is ETA, which needs no `source`.
+    """
+
     entropy_margin = ENTROPY_MARGIN
     similarity_margin = option("EATA.D_MARGIN", 0.4, low=0, high=1)
     fisher_alpha = option("EATA.FISHER_ALPHA", 1.0, low=0)
@@ -40,6 +50,11 @@ class EATA(NormTuning):
     def needs_source(cls, arguments: Mapping[str, Any]) -> bool:
         return arguments["fisher_alpha"] > 0
 
+    @classmethod
+    def check_config(cls, keys: Mapping[str, Any]) -> None:
+        if keys["EATA.FISHER_ALPHA"] and keys["SOURCE.NUM_SAMPLES"] <= 0:  # to the peers, EATA with -1 is ETA
+            raise UserError("eata needs clean images: set SOURCE.NUM_SAMPLES above 0, or EATA.FISHER_ALPHA 0 for ETA.")
+
     def _weights(self) -> Tensor:
         return torch.cat([parameter.flatten() for parameter in self.optimizer.trained])
 
@@ -47,7 +62,7 @@ class EATA(NormTuning):
         squares = []
         for images in source:
             with torch.enable_grad():
-                logits = logits_of(self.model, images)
+                logits = self.logits_of(self.model, images)
                 loss = F.cross_entropy(logits, logits.argmax(1))
             gradients = torch.autograd.grad(loss, self.optimizer.trained, materialize_grads=True)
             squares.append(torch.cat([gradient.flatten() for gradient in gradients]).square())
@@ -58,7 +73,8 @@ class EATA(NormTuning):
     @torch.no_grad()
     def sample_weights(self, logits: Tensor) -> Tensor:
         """0 for a sample that is unreliable or redundant."""
-        margin, entropies, probs = self.entropy_margin * math.log(logits.shape[1]), entropy(logits), logits.softmax(1)
+        margin = self.entropy_margin * math.log(logits.shape[1])
+        entropies, probs = entropy(logits), logits.softmax(1)
         kept = entropies < margin
         if self.mean_probs.started:
             kept &= F.cosine_similarity(self.mean_probs.mean[None], probs) < self.similarity_margin
@@ -68,7 +84,8 @@ class EATA(NormTuning):
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor | None:
         weights = self.sample_weights(logits)
-        self.log(kept=(kept := weights != 0))
+        kept = weights != 0
+        self.log(kept=kept)
         if not kept.any():
             return None
         loss = (entropy(logits[kept]) * weights[kept]).mean()

@@ -72,7 +72,15 @@ class CMA(nn.Module):
 
 @register("foa", "FOA", revision=2)
 class FOA(FeatureMethod):
-    """Predicts a batch with the best of the prompts that it tries on it."""
+    """Searches prompts for a ViT with forward passes only, and answers with the best one (Niu et al., 2024).
+
+    Args:
+        model: A ViT with a class token.
+        source: Clean batches, for the statistics of their features.
+        prompts: The number of tokens that it adds.
+        population: The candidates that it tries on each batch.
+        discrepancy_weight: Of the distance from the clean statistics, beside the entropy.
+    """
 
     prompts = option("FOA.NUM_PROMPTS", 3, low=1, high=16)
     population = option("FOA.POPULATION", 27, low=4)

@@ -13,6 +13,15 @@ MOST_ITERATIONS = 100
 
 @register("lame", "LAME")
 class LAME(FeatureMethod):
+    """Smooths the outputs over similar images of the batch, and learns nothing (Boudiaf et al., 2022).
+
+    Args:
+        model: A classifier with a linear head.
+        affinity: How the likeness of features is measured: "rbf", "kNN" or "linear".
+        neighbours: Of each image, for the first two.
+        symmetric: Whether the likeness is made symmetric.
+    """
+
     affinity = option("LAME.AFFINITY", "rbf", choices=("rbf", "kNN", "linear"))
     neighbours = option("LAME.KNN", 5, low=1)
     symmetric = option("LAME.FORCE_SYMMETRY", False)

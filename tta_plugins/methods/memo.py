@@ -10,7 +10,7 @@ from torchvision.transforms.v2 import functional as vision
 
 from tta_plugins.core.augment import as_pictures, uniform, warp
 from tta_plugins.core.losses import entropy
-from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.model_method import ModelMethod
 from tta_plugins.core.norm import blended_statistics, use_statistics
 from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import BATCH_ALPHA, option, register
@@ -65,7 +65,16 @@ def augmix_views(image: Tensor, count: int) -> Tensor:
 
 @register("memo", "MEMO")
 class MEMO(ModelMethod):
-    """Predicts each image after learning from it. Its standard protocol also resets before each one."""
+    """Minimises the entropy of one image's mean prediction over its augmentations (Zhang et al., 2022).
+
+    It predicts each image after learning from it. Its standard protocol also resets before each one.
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, SGD at 5e-3.
+        views: The number of augmentations.
+        batch_share: Their fraction in BatchNorm's statistics.
+    """
 
     views = option("TEST.N_AUGMENTATIONS", 32, low=1)
     batch_share = BATCH_ALPHA

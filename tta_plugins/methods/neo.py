@@ -13,7 +13,12 @@ from tta_plugins.declarations import option, register
 @register("neo", "NEO", revision=2, variants={"neo_cont": "NEO-Continual"})
 @keeping("seen")
 class NEO(FeatureMethod):
-    """A batch enters the mean before it is predicted. With a `rate`, the mean is a moving one: NEO-Continual."""
+    """Centres the features by their mean over the stream, which a batch enters first (Murphy et al., 2025).
+
+    Args:
+        model: A classifier with a linear head.
+        rate: Above 0, the mean is a moving one with this weight for each batch: NEO-Continual.
+    """
 
     rate = option("NEO.RATE", 0.0, low=0, high=1)
     depends_on_batch = False

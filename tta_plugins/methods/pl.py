@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tta_plugins.core.method import NormTuning
+from tta_plugins.core.model_method import NormTuning
 from tta_plugins.core.norm import use_statistics
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.declarations import option, register
@@ -13,6 +13,14 @@ from tta_plugins.declarations import option, register
 
 @register("pl", "PL")
 class PseudoLabel(NormTuning):
+    """Trains the norm layers on the model's own predicted classes (Lee, 2013).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        threshold: The least confidence to learn from.
+    """
+
     threshold = option("PL.THRESHOLD", 0.0, low=0, high=1)
     segments = True
 
@@ -23,7 +31,13 @@ class PseudoLabel(NormTuning):
 
 @register("tent_acdc", "Tent (as on ACDC)")
 class FrozenPseudoLabel(PseudoLabel):
-    """What papers on ACDC call Tent, after CoTTA's code: hard pseudo-labels, with the stored statistics."""
+    """What papers on ACDC call Tent, after CoTTA's code: hard pseudo-labels, with the stored statistics.
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        threshold: The least confidence to learn from.
+    """
 
     def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
         super().__init__(model, optim, **options)
@@ -32,6 +46,14 @@ class FrozenPseudoLabel(PseudoLabel):
 
 @register("rpl", "RPL")
 class RPL(NormTuning):
+    """Trains the norm layers on pseudo-labels, by the generalised cross-entropy (Rusak et al., 2022).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        q: Its exponent. Near 0 it is the cross-entropy, and at 1 the absolute error.
+    """
+
     q = option("RPL.Q", 0.8, above=0, high=1)
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:

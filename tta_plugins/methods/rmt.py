@@ -63,7 +63,20 @@ class PrototypeContrast(FeatureMethod):
 @register("rmt", "RMT", defaults={"SOURCE.NUM_SAMPLES": -1})
 @keeping("replayed")
 class RMT(PrototypeContrast):
-    """A mean teacher with source replay (Döbler et al., 2023, arXiv:2211.13081). Both networks' logits are summed."""
+    """A mean teacher with contrast and source replay (Döbler et al., 2023). Both networks' logits are summed.
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        source: Clean batches, each a pair of images and labels.
+        temperature: Of the contrastive loss.
+        projection: The width of the projector for that loss, or 0 for none.
+        contrast_weight: Of the contrastive loss.
+        replay_weight: Of the cross-entropy on a clean batch.
+        teacher_weight: Of the loss to the teacher.
+        warm_up: Clean images that it trains on before the stream.
+        teacher_momentum: The share of its own weights that the teacher keeps at each step.
+    """
 
     replay_weight = option("RMT.LAMBDA_CE_SRC", 1.0, low=0)
     teacher_weight = option("RMT.LAMBDA_CE_TRG", 1.0, low=0)
@@ -115,7 +128,17 @@ class RMT(PrototypeContrast):
 
 @register("santa", "SANTA", defaults={"SOURCE.NUM_SAMPLES": -1})
 class SANTA(PrototypeContrast):
-    """Agreement with the source model (Chakrabarty et al., TMLR 2023)."""
+    """Trains the norm layers to agree with the source model, with contrast (Chakrabarty et al., TMLR 2023).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        source: Clean batches, each a pair of images and labels.
+        temperature: Of the contrastive loss.
+        projection: The width of the projector for that loss, or 0 for none.
+        contrast_weight: Of the contrastive loss.
+        anchor_weight: Of the loss to the source model.
+    """
 
     anchor_weight = option("SANTA.LAMBDA_CE_TRG", 1.0, low=0)
     contrast_weight = option("SANTA.LAMBDA_CONT", 1.0, low=0)

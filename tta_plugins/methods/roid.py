@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from tta_plugins.core.augment import cotta_view
 from tta_plugins.core.averaging import RunningMean, SourceWeights, move_towards
 from tta_plugins.core.losses import entropy, symmetric_cross_entropy, uniform_like
-from tta_plugins.core.method import NormTuning
+from tta_plugins.core.model_method import NormTuning
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
 from tta_plugins.core.state import keeping
 from tta_plugins.declarations import option, register
@@ -35,6 +35,19 @@ def correct_prior(logits: Tensor) -> Tensor:
 
 @register("roid", "ROID", revision=2)
 class ROID(NormTuning):
+    """Learns from certain and diverse images, and keeps its weights near the source's (Marsden et al., 2024).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        weighting: Whether images are weighted by their certainty and diversity.
+        prior_correction: Whether the answers are rescaled by the batch's mix of classes.
+        consistency: Whether an augmented copy must give the same answer.
+        source_momentum: The share of their own values that the weights keep at each step. The rest is the source's.
+        probs_momentum: Of the running mean prediction, from which diversity is measured.
+        temperature: Of the images' weights.
+    """
+
     weighting = option("ROID.USE_WEIGHTING", True)
     prior_correction = option("ROID.USE_PRIOR_CORRECTION", True)
     consistency = option("ROID.USE_CONSISTENCY", True)
@@ -95,7 +108,21 @@ VIT_B_NORM_PARAMETERS = 38_400  # the noise is stated for this many
 @register("cmf", "CMF", revision=2)
 @keeping("variance")
 class CMF(ROID):
-    """ROID whose weights return to a Kalman-filtered model (Lee and Chang, ICLR 2024)."""
+    """ROID whose weights return to a Kalman-filtered model (Lee and Chang, ICLR 2024).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        weighting: Whether images are weighted by their certainty and diversity.
+        prior_correction: Whether the answers are rescaled by the batch's mix of classes.
+        consistency: Whether an augmented copy must give the same answer.
+        source_momentum: The share of their own values that the weights keep at each step. The rest is the filtered
+            model's.
+        probs_momentum: Of the running mean prediction, from which diversity is measured.
+        temperature: Of the images' weights.
+        hidden_momentum: Likewise for the filtered model, which returns to the source.
+        noise: The filter's process noise, as stated for ViT-B.
+    """
 
     hidden_momentum = option("CMF.ALPHA", 0.99, low=0, high=1)
     source_momentum = option("CMF.GAMMA", 0.99, low=0, high=1)

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.core.augment import cotta_view, in_one_size
+from tta_plugins.core.augment import cotta_view
 from tta_plugins.core.averaging import frozen_copy, move_towards, overwrite
+from tta_plugins.core.kept import KeptImages
 from tta_plugins.core.losses import cross_entropy, entropy
-from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.model_method import ModelMethod
 from tta_plugins.core.norm import BatchNorm, blend, moments, norm_parameters, normalise, stored, use_statistics, using
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
-from tta_plugins.core.state import KeptImages, keeping
+from tta_plugins.core.state import keeping
 from tta_plugins.declarations import option, register
 
 
@@ -77,6 +78,19 @@ class _SlowStatistics:
 @register("rotta", "RoTTA")
 @keeping("seen")
 class RoTTA(ModelMethod):
+    """Slow statistics and a mean teacher, trained on a class-balanced memory of images (Yuan et al., 2023).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        memory_size: In images.
+        update_every: It takes a step after this many images.
+        teacher_rate: How far the teacher moves towards the student at a step.
+        statistics_rate: How far BatchNorm's statistics move towards the memory's.
+        age_weight: How much its age speaks against keeping an image.
+        uncertainty_weight: How much its entropy does.
+    """
+
     memory_size = option("ROTTA.MEMORY_SIZE", 64, low=1)
     update_every = option("ROTTA.UPDATE_FREQUENCY", 64, low=1)
     teacher_rate = option("ROTTA.NU", 0.001, low=0, high=1)
@@ -91,6 +105,7 @@ class RoTTA(ModelMethod):
         use_statistics(model, self.statistics)
         self.optimizer = optim(norm_parameters(model))
         self.memory = MemoryBank(self.memory_size, self.age_weight, self.uncertainty_weight)
+        self.least_images = self.update_every
         self.seen = 0
 
     def networks(self) -> list[nn.Module]:
@@ -99,9 +114,9 @@ class RoTTA(ModelMethod):
     def predict(self, images: Tensor) -> Tensor:
         return self.teacher(images).float()
 
-    def _learn_from_memory(self, device: torch.device) -> None:
-        images = in_one_size([image[None].to(device) for image, _ in self.memory.items])
-        ages = torch.tensor(self.memory.ages(self.seen), device=device)
+    def _learn_from_memory(self, like: Tensor) -> None:
+        images = self.memory.batch(like)
+        ages = torch.tensor(self.memory.ages(self.seen), device=like.device)
         with torch.no_grad(), using(self.statistics, self.teacher):
             target = self.teacher(images)
         self.optimizer.minimise((cross_entropy(self.model(cotta_view(images)), target) * (-ages).sigmoid()).mean())
@@ -115,5 +130,5 @@ class RoTTA(ModelMethod):
             self.memory.offer(image, label, uncertainty, self.seen, classes)
             self.seen += 1
             if self.seen % self.update_every == 0:
-                self._learn_from_memory(images.device)
+                self._learn_from_memory(images)
         return logits

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tta_plugins.core.averaging import RunningMean, overwrite
 from tta_plugins.core.losses import entropy
-from tta_plugins.core.method import ModelMethod
+from tta_plugins.core.model_method import ModelMethod
 from tta_plugins.core.norm import below_top_layers, norm_parameters, use_batch_statistics
 from tta_plugins.core.optim import Optim
 from tta_plugins.declarations import ENTROPY_MARGIN, FREEZE_TOP_LAYERS, option, register
@@ -20,10 +20,21 @@ RADIUS = 0.05
 
 @register("sar", "SAR", revision=3, vit_lr={2.5e-4: 1e-3})
 class SAR(ModelMethod):
+    """Sharpness-aware entropy minimisation on reliable images, with a reset at a collapse (Niu et al., 2023).
+
+    Args:
+        model: It is adapted in place.
+        optim: SGD, by default at 1e-3. Its momentum is never Nesterov's.
+        entropy_margin: An image counts as reliable if its entropy is under this multiple of ln(classes).
+        recovery: It resets when the running mean of its loss falls under this.
+        freeze_top_layers: Whether a ResNet's last stage, or a ViT's last three blocks and final norm, stay frozen.
+    """
+
     entropy_margin = ENTROPY_MARGIN
     recovery = option("SAR.RESET_CONSTANT_EM", 0.2, low=0)
     freeze_top_layers = FREEZE_TOP_LAYERS
     only_optimizer = "SGD"  # whatever a config names, as in Marsden and Döbler's code
+    unread_keys = ("OPTIM.NESTEROV",)
 
     def __init__(self, model: nn.Module, optim: Optim = Optim("SGD"), **options: Any) -> None:
         super().__init__(model, **options)

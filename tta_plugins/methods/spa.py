@@ -35,7 +35,18 @@ def without_some_low_frequencies(images: Tensor, share: float) -> Tensor:
 
 @register("spa", "SPA", revision=3, vit_lr={2.5e-3: 1e-2})
 class SPA(FeatureMethod):
-    """It damages the images after their normalisation, and clips the noisy ones to -1 and 1, as its authors do."""
+    """The prediction on an image teaches those on two damaged copies (Niu et al., 2025).
+
+    It damages the images after their normalisation, and clips the noisy ones to -1 and 1, as its authors do. With
+    "auto", each value is the published one for a CNN or a transformer.
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, SGD at 2.5e-3.
+        mask_share: Of the low frequencies, which one copy lacks.
+        noise_share: Of noise in the other.
+        predictor_factor: The learning rate of the layer before the head, as a multiple of the others'.
+    """
 
     mask_share: Any = option("SPA.MASK_RATIO", AUTO, low=0, high=1, per_member=True)
     noise_share: Any = option("SPA.NOISE_RATIO", AUTO, above=0, high=1, per_member=True)
@@ -53,6 +64,7 @@ class SPA(FeatureMethod):
         self.noise_roots = nn.Parameter(start)
         self.adversary = Optim("SGD", 1.0, nesterov=False)([self.noise_roots])
         self.adversary.param_groups[0]["lr"] *= -1  # it puts the noise where it hurts most
+        self.adversary.note_settings()
 
     def _normalisation(self) -> tuple[Tensor | float, Tensor | float]:
         """A network that normalises inside itself does not tell how, so it gets that of the authors' ViT."""

@@ -32,7 +32,15 @@ def _log_density(features: Tensor, means: Tensor, variances: Tensor) -> Tensor:
 
 @register("stata", "StatA")
 class StatA(FeatureMethod):
-    """Remembers nothing between batches. An absent class stays at its text, so uneven classes do no harm."""
+    """Fits a Gaussian to each class in the batch, anchored at the class's text (Zanella et al., 2025).
+
+    It remembers nothing between batches. An absent class stays at its text, so uneven classes do no harm.
+
+    Args:
+        model: A zero-shot member.
+        anchor: How many images the text counts as.
+        smoothing: How much an image's nearest neighbours count.
+    """
 
     anchor = option("STATA.ALPHA", 1.0, above=0)
     smoothing = option("STATA.LAMBDA_LAPLACIAN", 1.0, low=0)

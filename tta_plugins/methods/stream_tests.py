@@ -5,7 +5,8 @@ from torch import Tensor
 
 from tta_plugins.core.sample import descriptors
 from tta_plugins.methods.views import DESPECKLED, GIVEN, LEAST_BATCH, RESTORED, SPAN, Memory, score
-from tta_plugins.records.health import concentration
+from tta_plugins.metrics.health import concentration
+from tta_plugins.tasks.task import Task
 
 SOURCE = "source"
 CANDIDATES = (SOURCE, GIVEN, DESPECKLED, RESTORED)
@@ -24,12 +25,14 @@ def _concentration_of(name: str, memory: Memory) -> float:
     return max(0.0, float(concentration(images * mix, images * own_matches)))
 
 
-def candidate_scores(logits: dict[str, Tensor], images: int, memory: Memory, watch_skew: bool) -> dict[str, float]:
+def candidate_scores(
+    logits: dict[str, Tensor], images: int, memory: Memory, watch_skew: bool, task: Task
+) -> dict[str, float]:
     """Adapting evens the answers out, which among uneven classes is wrong. So the source starts ahead."""
     scores = {name: score(name, each, images, memory) for name, each in logits.items()}
-    samples, classes = logits[SOURCE].shape[1:]
+    classes = logits[SOURCE].shape[2]
     best = max(CANDIDATES[1:], key=scores.__getitem__)
-    if samples > images:  # pixels, whose classes are always uneven
+    if not task.has_even_classes:
         scores[SOURCE] += HEAD_START_ON_PIXELS + FAR * (scores[SOURCE] + HEAD_START_ON_PIXELS > scores[best])
         return scores
     if not watch_skew or is_correlated(memory) or memory.values["source/votes"][0] < LEAST_BATCH:

@@ -38,7 +38,18 @@ class _Cache(nn.Module):
 
 @register("tda", "TDA", revision=2)
 class TDA(CropMethod):
-    """With several `views` it first averages the most confident, so its baseline is then VTE."""
+    """Corrects the logits from caches of confident and of uncertain features (Karmanov et al., 2024).
+
+    With several views it first averages the most confident, so its baseline is then VTE.
+
+    Args:
+        model: A zero-shot member.
+        views: Of each image: the plain one, and random crops.
+        selection: The fraction of the views that count, from the most confident.
+        alpha: The weight of the cache of confident features.
+        beta: How sharply its likeness falls.
+        negative_alpha: The weight of the cache of uncertain features.
+    """
 
     views = option("TEST.N_AUGMENTATIONS", 1, low=1)
     alpha = option("TDA.ALPHA", 2.0, low=0)

@@ -3,12 +3,19 @@
 from torch import Tensor
 
 from tta_plugins.core.losses import entropy
-from tta_plugins.core.method import NormTuning
+from tta_plugins.core.model_method import NormTuning
 from tta_plugins.declarations import register
 
 
 @register("tent", "Tent")
 class Tent(NormTuning):
+    """Minimises the entropy of the predictions, by one step on the norm layers per batch (Wang et al., 2021).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+    """
+
     segments = True
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """TPT: tuning the prompt on one image's most confident crops (Shu et al., 2022, arXiv:2209.07511)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from tta_plugins.core.losses import entropy
 from tta_plugins.core.optim import Optim, without_autocast
 from tta_plugins.declarations import option, register
 from tta_plugins.errors import UserError
-from tta_plugins.models.zero_shot import TextTower, require_zero_shot
+from tta_plugins.models.zero_shot import ONE, TextTower, require_zero_shot
 
 
 def _place_of(context: str, tower: TextTower) -> slice:
@@ -22,7 +23,16 @@ def _place_of(context: str, tower: TextTower) -> slice:
 
 @register("tpt", "TPT", revision=2)
 class TPT(CropMethod):
-    """The embeddings of the words before the class's name are learned, and start anew for every image."""
+    """Tunes the prompt on one image's most confident crops, anew for every image (Shu et al., 2022).
+
+    Args:
+        model: A zero-shot member.
+        optim: The optimizer. By default, AdamW at 5e-3.
+        views: Of each image: the plain one, and random crops.
+        selection: The fraction of the views that count, from the most confident.
+        words: Before the class's name. Their embeddings are what is learned.
+        steps: On each image.
+    """
 
     words = option("TPT.CTX_INIT", "a_photo_of_a")
     steps = option("OPTIM.STEPS", 1, low=1)
@@ -43,6 +53,13 @@ class TPT(CropMethod):
         self.context = nn.Parameter(self.start.clone())
         self.to(self.model.mean.device)
         self.optimizer = optim([self.context])
+
+    @classmethod
+    def check_config(cls, keys: Mapping[str, Any]) -> None:
+        if keys["CLIP.PROMPT_MODE"] != "custom" or keys["CLIP.PROMPT_TEMPLATE"] != [ONE]:
+            raise UserError("TPT learns its prompt from TPT.CTX_INIT. Remove CLIP.PROMPT_MODE and PROMPT_TEMPLATE.")
+        if keys["MODEL.CKPT_PATH"] and keys["MODEL.USE_CLIP"]:
+            raise UserError("To Marsden and Döbler's TPT, MODEL.CKPT_PATH is a CoOp prompt, which is not supported.")
 
     def _with_context(self, layer: nn.Module, tokens: object, embedded: Tensor) -> Tensor:
         embedded = embedded.clone()

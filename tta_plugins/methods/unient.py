@@ -30,7 +30,15 @@ def _chance_of_being_known(likeness: Tensor) -> Tensor:
 
 @register("unient", "UniEnt", revision=2)
 class UniEnt(FeatureMethod):
-    """On Tent. With `soft`, it is UniEnt+, which weighs each image's two terms in place of choosing one."""
+    """Lowers the entropy of images that seem known, and raises that of the others (Gao et al., 2024).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, Adam at 1e-3.
+        unknown_weight: Of the entropy of the others.
+        diversity_weight: Of the entropy of the batch's mean prediction, which is raised too.
+        soft: Whether it is UniEnt+, which weighs each image's two terms in place of choosing one.
+    """
 
     unknown_weight = option("UNIENT.LAMBDA_1", 0.5, low=0)
     diversity_weight = option("UNIENT.LAMBDA_2", 0.5, low=0)

@@ -67,14 +67,6 @@ def view_of(name: str, images: Tensor, memory: Memory) -> Tensor:
         return filters.restored(coefficients, filters.restoring_gain(power)).to(images.dtype)
 
 
-def on_mirrored(run: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    """The members' logits for the mirror images. Those of pixels are put back in their places."""
-    logits = run(images.flip(3))
-    if logits.shape[1] == len(images):
-        return logits
-    return logits.unflatten(1, (-1, images.shape[3])).flip(2).flatten(1, 2)
-
-
 def score(name: str, logits: Tensor, images: int, memory: Memory) -> float:
     """Agreement beyond chance: how much more often two votes match on one sample than on different ones.
 
@@ -112,7 +104,10 @@ class PerMemberWithViews(PerMember):
     def _weighed(self, images: Tensor, answer_as_given: Callable[[Tensor], Tensor]) -> Tensor:
         with torch.no_grad():
             despeckled, restored = (view_of(name, images, self.memory) for name in (DESPECKLED, RESTORED))
-            answer = on_mirrored(super().predict, despeckled) if self.flip else super().predict(despeckled)
+            if self.flip:
+                answer = self.task.mirrored_back(super().predict(despeckled.flip(3)), despeckled)
+            else:
+                answer = super().predict(despeckled)
             logits = {DESPECKLED: answer, RESTORED: super().predict(restored)}
         logits[GIVEN] = answer_as_given(images)  # last, since it may learn
         scores = {name: score(name, each, len(images), self.memory) for name, each in logits.items()}

@@ -9,7 +9,13 @@ from tta_plugins.declarations import option, register
 
 @register("vte", "VTE", revision=2)
 class VTE(CropMethod):
-    """Their mean feature (Döbler et al., 2024, arXiv:2405.14977)."""
+    """Answers from the mean feature of an image's most confident crops (Döbler et al., 2024).
+
+    Args:
+        model: A classifier with a linear head, or a zero-shot member.
+        views: Of each image: the plain one, and random crops.
+        selection: The fraction of the views that count, from the most confident.
+    """
 
     def answer(self, logits: Tensor) -> Tensor:
         """From those of one image's views. The head is linear, so the mean logits are those of the mean feature."""
@@ -21,7 +27,15 @@ class VTE(CropMethod):
 
 @register("zero", "ZERO", revision=2)
 class ZERO(VTE):
-    """Their vote (Farina et al., 2024, arXiv:2405.18330). Its logits are the logarithms of the votes."""
+    """Answers by the vote of an image's most confident crops (Farina et al., 2024).
+
+    Its logits are the logarithms of the votes.
+
+    Args:
+        model: A classifier with a linear head, or a zero-shot member.
+        views: Of each image: the plain one, and random crops.
+        selection: The fraction of the views that count, from the most confident.
+    """
 
     selection = option("ZERO.GAMMA", 0.3, above=0, high=1)
 

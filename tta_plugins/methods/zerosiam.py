@@ -13,6 +13,15 @@ from tta_plugins.models.anatomy import is_transformer
 
 @register("zerosiam", "ZeroSiam", revision=2, vit_lr={2.5e-3: 5e-3})
 class ZeroSiam(FeatureMethod):
+    """Minimises the entropy behind a learnt predictor, tied to the plain prediction (Chen et al., 2025).
+
+    Args:
+        model: It is adapted in place.
+        optim: The optimizer. By default, SGD at 2.5e-3.
+        predictor_factor: The predictor's learning rate, as a multiple of the others'. "auto" is the published one.
+        alignment_weight: Of the divergence between the two predictions.
+    """
+
     predictor_factor: float | str = option("ZEROSIAM.PREDICTOR_LR_FACTOR", AUTO, low=0, per_member=True)
     alignment_weight = option("ZEROSIAM.ALPHA", 1.0, low=0)
 

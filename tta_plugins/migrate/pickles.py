@@ -1,7 +1,8 @@
-"""Opening what `torch.save(method)` wrote. Files of version 0.1 name modules and attributes that have since changed."""
+"""Opening what `torch.save(method)` wrote. Older files name modules and attributes that have since changed."""
 
 import math
 import pickle
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,24 +12,30 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from tta_plugins.core import checks
 from tta_plugins.core.adapter import Schedule
 from tta_plugins.core.ensemble import PerMember, Unadapted
 from tta_plugins.core.losses import TO_TARGET
 from tta_plugins.core.method import Method
+from tta_plugins.core.monitor import Monitor
 from tta_plugins.core.norm import NORM_LAYERS, statistics_in_use, use_statistics
+from tta_plugins.core.optim import Optimizer
+from tta_plugins.core.state import optimizers_of
 from tta_plugins.declarations import options_of
 from tta_plugins.errors import explaining
 from tta_plugins.library.adapted import Adapted
 from tta_plugins.methods.clesp import CLESP
 from tta_plugins.methods.clesp_plus import CLESPPlus
 from tta_plugins.methods.cotta import CoTTA
+from tta_plugins.methods.rollback import Rollback
 from tta_plugins.methods.rotta import RoTTA
 from tta_plugins.methods.views import PerMemberWithViews
-from tta_plugins.migrate.states import optimizer_state
+from tta_plugins.migrate.states import optimizer_state, upgraded_monitor
+from tta_plugins.models.anatomy import cache_attention_biases
+from tta_plugins.models.member import Member
 
 # Inside the package: a module, or one name in it, and where that now is.
 _MOVED = {
+    "core.state:KeptImages": "core.kept",
     "methods.cmf": "methods.roid",
     "methods.santa": "methods.rmt",
     "methods.rpl": "methods.pl",
@@ -94,13 +101,18 @@ def _replace_optimizers(method: Any) -> None:
             setattr(method, name, new := optim(old.trained, rates))
             new.load_state_dict(optimizer_state(old.state_dict()))
             new.param_groups[0]["lr"] *= math.copysign(1, old.settings.lr)  # SPA's adversary climbs
+            new.note_settings()
 
 
 def _build_again(method: Any, kind: Any, optim: Any, **options: Any) -> None:
     """With the weights that it began with, then given those that it had learned, and its optimizer's state."""
     learned, optimizer, own = dict(method.members.state_dict()), method.optimizer.state_dict(), dict(method._modules)
     learned = {name: value.clone() for name, value in learned.items()}
-    method.members.load_state_dict({name: method._start[f"members.{name}"] for name in learned})
+    start = method._start
+    # They were no members then, if the class was used on its own.
+    names = {name: f"members.{name}" for name in learned}
+    names = {name: key if key in start else key.replace(".network", "", 1) for name, key in names.items()}
+    method.members.load_state_dict({name: start[key] for name, key in names.items()})
     use_statistics(method.members, None)
     loss = next(name for name, function in TO_TARGET.items() if function is method.distance)
     kind.__init__(method, method.members, optim, combine=method.combine, teacher=method.teacher, loss=loss, **options)
@@ -111,10 +123,10 @@ def _build_again(method: Any, kind: Any, optim: Any, **options: Any) -> None:
     method.optimizer.load_state_dict(optimizer)
 
 
-def _upgrade_method(method: Any) -> None:
+def _upgrade_method_of_version_0_1(method: Any) -> None:
     old = dict(vars(method))
     unset = {name: each.default for name, each in options_of(method.__class__).items() if name not in old}
-    vars(method).update(unset, _logged={}, _shapes=set())
+    vars(method).update(unset, _logged={}, _admitted={})
     del method._checks
     optim = getattr(method._modules.get("optimizer"), "settings", None)
     _replace_optimizers(method)
@@ -143,33 +155,99 @@ def _upgrade_method(method: Any) -> None:
         bank = vars(method.memory)
         method.seen = bank["seen"]
         bank["items"] = [(x["image"], (x["label"], x["uncertainty"], x["arrival"])) for x in bank["items"]]
-    if not isinstance(method, PerMember):
-        checks.claim(method)
+    cache_attention_biases(method, False)
 
 
-def _upgrade_adapted(adapted: Any) -> None:
+def _upgrade_adapted_of_version_0_1(adapted: Any) -> None:
     old, schedule, monitor = dict(vars(adapted)), adapted.schedule, adapted.monitor
     unadapted = getattr(schedule.method, "unadapted", None) or Unadapted(adapted.unadapted)
-    settings = Schedule(*(getattr(schedule, name) for name in Schedule._fields))
-    Adapted.__init__(adapted, schedule.method, unadapted, settings, old["set_ups"], old["several"], old["one_by_one"])
+    settings = Schedule(*(getattr(schedule, name) for name in Schedule._fields[:5]))._replace(
+        one_by_one=old["one_by_one"]
+    )
+    Adapted.__init__(adapted, schedule.method, unadapted, settings, old["set_ups"], old["several"])
     adapted.arrivals, adapted.updates = schedule.arrivals, schedule.updates
     adapted.window.items = [(image[0], None) for image in schedule.recent]
     images = [image for batch in old["last_images"] for image in batch]
     adapted.sample.items = [(image, monitor.seen - len(images) + number) for number, image in enumerate(images)]
-    adapted.monitor.set_extra_state(vars(monitor))
+    adapted.monitor.set_extra_state(upgraded_monitor(vars(monitor)))
     adapted.monitor.waiting.items = [(image, number) for number, image in monitor.waiting]
 
 
+def _hold_as_members(method: Method) -> None:
+    """A class that was used on its own held the user's networks, and its copies of them, as they were."""
+    for name, part in list(method.named_children()):
+        if name in ("members", "averages") and isinstance(part, nn.ModuleList) and not isinstance(method, PerMember):
+            setattr(method, name, nn.ModuleList(map(Member.of, part)).eval())
+        elif name in ("model", "teacher", "anchor") and not isinstance(part, Method):
+            setattr(method, name, Member.of(part))
+        elif isinstance(part, Unadapted):
+            part.members = list(map(Member.of, part.members))
+    if isinstance(unadapted := getattr(method, "unadapted", None), Unadapted):
+        for copy, member in zip(unadapted.members, method.networks(), strict=True):
+            copy.outputs = Member.of(member).outputs
+
+
+def _upgrade_method_of_version_0_2(method: Any) -> None:
+    del method._shapes
+    vars(method).pop("_claim", None)
+    method._admitted = {}
+    for optimizer in optimizers_of(method).values():
+        if isinstance(optimizer, Optimizer):
+            optimizer.note_settings()
+            for group in optimizer.param_groups:
+                group["as_built"]["lr"] = group.get("initial_lr", group["lr"])
+    if isinstance(method, CLESP):
+        method.rollback = Rollback(method.guard).eval()
+        method.rollback.add_module("votes", method._modules.pop("votes"))
+
+
+def _upgrade_adapted_of_version_0_2(adapted: Any) -> None:
+    adapted.schedule = adapted.schedule._replace(one_by_one=vars(adapted).pop("one_by_one"))
+    adapted._has_begun = True
+    old, adapted.monitor = adapted.monitor, Monitor(adapted.monitor.span, adapted.method).eval()
+    adapted.monitor.set_extra_state(upgraded_monitor(vars(old)))
+
+
+def _modules_in(module: nn.Module) -> Iterator[nn.Module]:
+    for part in module.modules():
+        yield part
+        for copy in part.members if isinstance(part, Unadapted) else ():
+            yield from copy.modules()
+
+
+def _upgrade(modules: list[nn.Module]) -> None:
+    """The inner modules come first."""
+    shared: dict[Any, Any] = {}
+    for module in modules:
+        vars(module).pop("_adapted_by", None)
+        if isinstance(module, Member) and "identity" in vars(module):  # which its copies had in common
+            module.outputs = shared.setdefault(vars(module).pop("identity"), module.outputs)
+    for module in modules:
+        if isinstance(module, Method) and "_admitted" not in vars(module):
+            _hold_as_members(module)
+            if "_checks" in vars(module):
+                _upgrade_method_of_version_0_1(module)
+            else:
+                _upgrade_method_of_version_0_2(module)
+        elif isinstance(module, Adapted) and "last_images" in vars(module):
+            _upgrade_adapted_of_version_0_1(module)
+        elif isinstance(module, Adapted) and "one_by_one" in vars(module):
+            _upgrade_adapted_of_version_0_2(module)
+
+
 def load(path: str | Path, map_location: Any = None) -> Any:
-    """What `torch.save(method)` wrote, in this release or an earlier one. It runs a pickle: for your own files."""
+    """Open what `torch.save(method)` wrote, in this release or an earlier one.
+
+    It runs a pickle, which can run any code, so use it for your own files only.
+
+    Args:
+        path: The file. It may hold a method, or lists and dicts with methods in them.
+        map_location: The device to put it on, as for `torch.load`.
+    """
     reader = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler, load=pickle.load)
     with torch.inference_mode(False):
         with explaining(f"Cannot load {path}", Exception):  # pickle's errors are open-ended
             saved = torch.load(path, map_location, reader, weights_only=False)
-        modules = [part for leaf in tree_leaves(saved) if isinstance(leaf, nn.Module) for part in leaf.modules()]
-        for module in dict.fromkeys(reversed(modules)):  # the inner ones first
-            if isinstance(module, Method) and "_checks" in vars(module):
-                _upgrade_method(module)
-            elif isinstance(module, Adapted) and "last_images" in vars(module):
-                _upgrade_adapted(module)
+        modules = [part for leaf in tree_leaves(saved) if isinstance(leaf, nn.Module) for part in _modules_in(leaf)]
+        _upgrade(list(dict.fromkeys(reversed(modules))))
     return saved

@@ -1,36 +1,15 @@
-"""Checkpoints and state dicts of earlier releases."""
+"""State dicts of earlier releases."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tta_plugins.utils.files import fingerprint, tensors_hash
+from tta_plugins.tasks.registry import TASKS
+from tta_plugins.utils.files import tensors_hash
 
 State = dict[str, Any]
-
-
-def format_1_inputs(weights: str, signatures: Sequence[Sequence[list[bytes]]]) -> list[str]:
-    """The fingerprints in a checkpoint of format 1. `signatures` are those of each stage's domains."""
-    return [weights, *(fingerprint(*chain(*stage)) for stage in signatures)]
-
-
-def format_1_stages(saved: State) -> tuple[list[State], list[str]]:
-    """It held everything in one file. Returns its stages, and the fingerprints of the inputs that it has used."""
-    progress, stages = saved["progress"], []
-    for predicted in progress["predicted"]:
-        domains = [progress["domains"][number] for number in predicted["domain"].unique().tolist()]
-        unknown = torch.full(predicted["domain"].shape, torch.nan)
-        stages.append({"domains": domains, "predicted": predicted | {"confidence": unknown}})
-    return stages, progress["inputs"][: 1 + len(stages) + bool(progress["epochs"])]
-
-
-def upgraded_totals(totals: State) -> State:
-    """Without a count of backward passes, all passes are counted anew."""
-    counts = {} if "backpropagated" in totals else {"streamed": 0, "forwarded": 0}
-    return {"revisions": [1]} | totals | counts
 
 
 def _take(state: State, prefix: str) -> State:
@@ -66,9 +45,23 @@ def _monitor_of_the_second_release(saved: Sequence[Any]) -> State:
     return {"seen": seen, "classes": classes, "rows": rows, "waiting": waiting}
 
 
+def upgraded_monitor(saved: State) -> State:
+    """It did not name its task, which shows in the rows that it kept of each image. At first it had no such axis."""
+    rows, answers = saved["rows"], saved["answers"]
+    watched = rows.shape[1] if rows.dim() == 3 else 1
+    task = next(name for name, task in TASKS.items() if task.watched_rows == watched)
+    shaped = {"rows": rows.view(len(rows), watched, -1), "answers": answers.view(len(answers), watched, 2, -1)}
+    return {"task": task} | saved | shaped
+
+
 def _adapted(state: State, module: Any) -> None:
-    if "schedule._extra_state" not in state:
-        return
+    if "schedule._extra_state" in state:
+        _adapted_of_version_0_1(state, module)
+    if "monitor._extra_state" in state:
+        state["monitor._extra_state"] = upgraded_monitor(state["monitor._extra_state"])
+
+
+def _adapted_of_version_0_1(state: State, module: Any) -> None:
     last_images, monitor = state.pop("_extra_state", None), state["monitor._extra_state"]
     if isinstance(monitor, tuple | list):
         last_images, monitor = monitor[2], _monitor_of_the_second_release(monitor)
@@ -92,6 +85,7 @@ def _clesp(state: State, module: Any) -> None:
     state.pop("learned_from", None)
     if _take(state, "class_mix."):
         state |= {"votes.mean": torch.zeros(()), "votes.started": torch.tensor(False)}
+    state |= {f"rollback.votes.{name}": value for name, value in _take(state, "votes.").items()}
 
 
 def _clesp_plus(state: State, module: Any) -> None:
@@ -112,7 +106,25 @@ def _with_views(state: State, module: Any) -> None:
     state.setdefault("memory._extra_state", {})
 
 
+def _method(state: State, module: Any) -> None:
+    """A class that was used on its own held the user's networks as they were, and not as members."""
+    for name, part in module.named_modules():
+        if type(part).__name__ == "Member":
+            for key in part.network.state_dict():
+                if f"{name}.network.{key}" not in state and f"{name}.{key}" in state:
+                    state[f"{name}.network.{key}"] = state.pop(f"{name}.{key}")
+    for name, saved in state.items():
+        if isinstance(saved, dict) and "param_groups" in saved:
+            state[name] = saved | {"param_groups": list(map(_with_first_rate, saved["param_groups"]))}
+
+
+def _with_first_rate(group: State) -> State:
+    """Only a scheduler noted the rate that an optimizer was built with."""
+    return {"as_built": {"lr": group["initial_lr"]}} | group if "initial_lr" in group else group
+
+
 _BY_CLASS = {
+    "Method": _method,
     "Adapted": _adapted,
     "Adapter": _adapter,
     "CLESP": _clesp,

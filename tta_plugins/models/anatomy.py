@@ -111,21 +111,6 @@ def class_names(network: nn.Module) -> list[str]:
     return next(([str(name) for name in names] for names in stated if isinstance(names, list | tuple) and names), [])
 
 
-def require_logits(name: str, outputs: object) -> None:
-    is_map = isinstance(outputs, Tensor) and outputs.dim() == 4 and outputs.shape[2:].numel() > 1
-    if not isinstance(outputs, Tensor) or not (is_map or outputs.dim() in (1, 2)):
-        found = f"the shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-        raise UserError(
-            f"{name} must return one tensor of logits, (batch, classes) or a segmenter's (batch, classes, height, "
-            f"width), and returns {found}. Wrap it in a module whose forward picks the logits."
-        )
-    if outputs.dim() == 1 or outputs.shape[1] < 2:
-        raise UserError(
-            f"{name} returns one logit per image, and must return one per class. For a binary classifier, wrap it in "
-            "a module that returns torch.cat([torch.zeros_like(logit), logit], dim=1)."
-        )
-
-
 Model = TypeVar("Model", bound=nn.Module)
 
 

@@ -13,8 +13,9 @@ from tta_plugins.data.demo import Demo
 from tta_plugins.data.digits import Frames, digits
 from tta_plugins.errors import UserError
 from tta_plugins.models.checkpoints import load_weights, save
-from tta_plugins.models.member import Member, logits_of
+from tta_plugins.models.member import Member
 from tta_plugins.names import CLEAN
+from tta_plugins.tasks.segmentation import Segmentation
 from tta_plugins.utils.files import remove_scratch
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def _loss(network: nn.Module, frames: Frames | None) -> Tensor:
     if frames:
         batch, mirror = torch.randint(len(frames), (8,)).numpy(), [2] * int(torch.randint(2, ()))
         images, masks = (torch.tensor(each[batch]).flip(mirror) for each in (frames.pixels, frames.masks))
-        return F.cross_entropy(logits_of(network, images.movedim(3, 1) / 255), masks.flatten())
+        return F.cross_entropy(Segmentation().logits_of(network, images.movedim(3, 1) / 255), masks.flatten())
     images, labels = digits(held_out=False)
     rows = torch.randint(len(images), (_BATCH,))
     return F.cross_entropy(network(random_affine(images[rows], _BATCH, 0.06, "border")), labels[rows])

@@ -18,7 +18,7 @@ from tta_plugins.data.registry import DATASETS
 from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.models.checkpoints import harmless_extras, load_weights, read_weights, with_checkpoint
 from tta_plugins.models.member import Member, Needs
-from tta_plugins.utils.imports import robustbench
+from tta_plugins.utils.robustbench import robustbench
 
 
 def torchvision_names() -> list[str]:
@@ -183,5 +183,5 @@ def zoo_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
         raise UserError(f"{stem} lacks {len(missing)} of the network's parameters, such as {missing[0]}.")
     side = next(kind.side for kind in DATASETS.values() if kind.family == family)
     member = Member(network, side=side, published=True, published_accuracy=_ACCURACY.get((family, name)))
-    member.gives_probabilities = "CARD_Deck" in name
+    member.outputs.are_probabilities = "CARD_Deck" in name
     return with_checkpoint(member, checkpoint)

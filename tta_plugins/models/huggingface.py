@@ -102,7 +102,7 @@ def preprocessing(name: str) -> Preprocessing:
 
 
 def hf_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
-    kind = "AutoModelForSemanticSegmentation" if needs.segments else "AutoModelForImageClassification"
+    kind = needs.task.hf_class
     if checkpoint:
         config = load("AutoConfig", name)
         config.num_labels = needs.classes or config.num_labels
@@ -111,6 +111,6 @@ def hf_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
     else:
         network = load_trained(kind, name, "It must have its head, and be no bare backbone.")
     mean, std = _normalisation(f"hf:{name}", load("AutoImageProcessor", name))
-    side = 0 if needs.segments else preprocessing(name).side  # a segmenter gets the frames as the data set has them
+    side = preprocessing(name).side if needs.task.resizes_images else 0
     published = not checkpoint and not user_path(name).is_dir()
     return Member(network.float(), mean, std, side=side, published=published)

@@ -1,8 +1,8 @@
 """A network, with its input normalisation and what methods need to know of it."""
 
 import itertools
-import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from torch.nn import functional as F
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.models import anatomy
 from tta_plugins.models.filters import VIEW, as_viewed_by
+from tta_plugins.tasks.registry import USUAL_TASK, task_of_outputs
+from tta_plugins.tasks.task import Task
 from tta_plugins.utils.files import tensors_hash
 
 
@@ -37,13 +39,40 @@ class Frame(NamedTuple):
         return resized[..., top : top + self.height, left : left + self.width].clamp(images.min(), images.max())
 
 
+@dataclass
+class Outputs:
+    """What a network's outputs have shown. A member shares this with its copies, such as a method's teacher."""
+
+    are_probabilities: bool = False
+    are_log_probabilities: bool = False
+    task: Task | None = None  # until it has seen images
+
+    def __deepcopy__(self, memo: dict) -> "Outputs":
+        return self
+
+
 class Member(nn.Module):
-    """Takes images in [0, 1] and gives logits, which are `head(features(images))`."""
+    """A network with its input normalisation. It takes images in [0, 1] and gives logits.
+
+    Every method holds its models as members. A classifier's logits are `head(features(images))`.
+
+    Args:
+        network: Returns logits or probabilities: as a tensor, as `.logits`, or under the key "out".
+        mean: Subtracted from the images, as one number or one per channel.
+        std: By which they are then divided.
+        side: The size of its training images, or 0 if that is not known.
+        channels: Those of its input. By default, those of its first convolution.
+        head: The name of the module that turns features into logits. By default it is found by running the network.
+        top_layers: The names of the modules that SAR and DeYO leave alone. By default they are found by their names.
+        class_mask: The outputs to keep, in this order.
+        published_accuracy: On clean images, in percent, for `fetch --check`.
+        published: Whether the weights are released ones, which tables say.
+        gives_probabilities: Whether the network ends in a softmax. A method also finds that out at its first batch.
+    """
 
     mean: Tensor
     std: Tensor
     class_mask: Tensor | None
-    segments = gives_log_probabilities = False  # as its outputs have shown
 
     def __init__(
         self,
@@ -60,10 +89,6 @@ class Member(nn.Module):
         published: bool = False,
         gives_probabilities: bool = False,
     ) -> None:
-        """`side` is the size of the training images, if known; `published` says that the weights are released ones.
-
-        `head` and `top_layers` name modules of the network. They and `channels` are found in it if not given.
-        """
         super().__init__()
         self.network = network
         self.set_normalisation(mean, std)
@@ -73,16 +98,20 @@ class Member(nn.Module):
         self.takes_grey, self.resized_to = channels == 1, 0
         self.top_layers = anatomy.top_layers(network) if top_layers is None else list(top_layers)
         self.published, self.published_accuracy = published, published_accuracy
-        self.gives_probabilities = gives_probabilities
+        self.outputs = Outputs(gives_probabilities)
         self.name = type(network).__name__
         self.class_names: list[str] = anatomy.class_names(network)  # of its outputs, if it states them
         self.channels_last = False
-        self.identity = uuid.uuid4()  # which its copies share
         self.marks: list[str] = []  # of what decides its answers beside the weights
         self.frame: Frame | None = None  # if it frames whole photographs itself
         self.prompts_hash = ""
         self.training = False
         network.eval()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An export may hold a member, and `torch.load` opens those. Earlier ones have no `outputs`."""
+        state.setdefault("outputs", Outputs(state.pop("gives_probabilities", False)))
+        super().__setstate__(state)
 
     @classmethod
     def of(cls, model: nn.Module) -> "Member":
@@ -94,6 +123,14 @@ class Member(nn.Module):
         like = next(self.network.parameters(), self.mean)
         self.mean, self.std = self.mean.to(like), self.std.to(like)
         return self
+
+    @property
+    def task(self) -> Task:
+        return self.outputs.task or USUAL_TASK
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.outputs.are_probabilities
 
     @property
     def layout(self) -> torch.memory_format:
@@ -109,6 +146,8 @@ class Member(nn.Module):
         self.register_buffer("class_mask", mask, persistent=False)
 
     def _prepared(self, images: Tensor) -> Tensor:
+        if images.dim() != 4:  # no images, and so the network's own affair
+            return images
         images = as_viewed_by(self.network, images)
         images = self.frame.apply(images) if self.frame else images
         if self.takes_grey and images.shape[1] == 3:
@@ -153,9 +192,11 @@ class Member(nn.Module):
         return given[-1], logits
 
     def features(self, images: Tensor) -> Tensor:
+        """What the head is given for these images."""
         return self.features_and_logits(images)[0]
 
     def head(self, features: Tensor) -> Tensor:
+        """The logits for these features."""
         head = self.head_layer()
         with torch.autocast(features.device.type, enabled=False):  # a zero-shot head's logits are cosines x 100
             outputs = head(features.to(self.mean.dtype)).flatten(1)
@@ -163,34 +204,45 @@ class Member(nn.Module):
         return self._as_logits(outputs, self.gives_probabilities and ends_in_softmax)
 
     @torch.no_grad()
-    def returns_probabilities(self, images: Tensor) -> bool:
+    def _checked_logits(self, images: Tensor) -> Tensor:
+        failures = RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError
+        with explaining(f"{self.name} fails on images of shape {tuple(images.shape)}", *failures):
+            logits = self(images)
+        task_of_outputs(self.name, logits)
+        if not logits.isfinite().all():
+            raise UserError(f"{self.name} predicts NaN or infinity before any adaptation. Check its weights.")
+        return logits
+
+    def count_classes(self, images: Tensor) -> int:
+        """Refuses a network that does not give logits for these images."""
+        return self._checked_logits(images).shape[1]
+
+    @torch.no_grad()
+    def _look_for_softmax(self, images: Tensor) -> None:
         """Noise is tried too, as one image may mislead. A network that ends in a sigmoid is refused."""
-        noise = torch.rand(images[:2].shape, generator=torch.Generator().manual_seed(0)).to(images)
-        outputs = anatomy.main_output(self.network(inputs := self._prepared(torch.cat([images[:2], noise]))))
-        self.gives_log_probabilities = anatomy.are_probabilities(outputs.exp())
+        noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)).to(images)
+        inputs = self._prepared(torch.cat([images, noise]))
+        outputs = anatomy.main_output(self.network(inputs))
         if anatomy.ends_in_sigmoid(self.network, inputs, outputs):
             raise UserError(
                 f"{self.name} is multi-label, or ends in a sigmoid: it scores each class on its own, and methods take "
                 "the logits of one class per image. If each image has one class, give the model without the sigmoid."
             )
-        return anatomy.are_probabilities(outputs)
-
-    def read_outputs(self, images: Tensor) -> None:
-        """From now on, the logarithms of any probabilities serve as logits."""
-        if self.returns_probabilities(images) and not self.gives_probabilities:
-            self.gives_probabilities = True
+        self.outputs.are_log_probabilities = anatomy.are_probabilities(outputs.exp())
+        if anatomy.are_probabilities(outputs) and not self.gives_probabilities:
+            self.outputs.are_probabilities = True  # from now on, their logarithms serve as logits
             self.marks.append("probabilities")
 
-    @torch.no_grad()
-    def count_classes(self, images: Tensor) -> int:
-        failures = RuntimeError, AssertionError, ValueError, TypeError, AttributeError, IndexError
-        with explaining(f"{self.name} fails on images of shape {tuple(images.shape)}", *failures):
-            outputs = self(images)
-        anatomy.require_logits(self.name, outputs)
-        self.segments = outputs.dim() == 4
-        if not outputs.isfinite().all():
-            raise UserError(f"{self.name} predicts NaN or infinity before any adaptation. Check its weights.")
-        return outputs.shape[1]
+    def inspect(self, images: Tensor) -> Task:
+        """Try the network on two of the images, and refuse it if it fails. The first time, learn what it returns."""
+        two = images[[0, -1]]
+        with torch.random.fork_rng(devices=[]):
+            logits = self._checked_logits(two)
+            if self.outputs.task is None:
+                anatomy.require_independent(self, two)
+                self._look_for_softmax(two)
+                self.outputs.task = task_of_outputs(self.name, logits)
+        return self.task
 
     def fit_to(self, images: Tensor) -> int:
         """Give the network grey images, or its own size, if it fails on these as they are. Returns its class count."""
@@ -219,26 +271,6 @@ class Member(nn.Module):
         return tensors_hash([*self.network.state_dict().values(), self.mean, self.std, view], *self.marks)
 
 
-def logits_of(network: nn.Module, images: Tensor) -> Tensor:
-    """(N, classes), as losses and votes take them. A sample is an image or, for a segmenter, one of its pixels."""
-    return as_rows(network(images), images)
-
-
-def as_rows(outputs: Tensor, images: Tensor) -> Tensor:
-    logits = anatomy.main_output(outputs).float()
-    if logits.dim() < 4:
-        return logits
-    maps = F.interpolate(logits.contiguous(memory_format=torch.channels_last), images.shape[2:], mode="bilinear")
-    return maps.movedim(1, 3).flatten(0, 2)
-
-
-def as_outputs(rows: Tensor, images: Tensor) -> Tensor:
-    """The reverse: a segmenter's (..., N, classes) become (..., batch, classes, height, width)."""
-    if rows.shape[-2] == len(images):
-        return rows
-    return rows.unflatten(-2, (len(images), *images.shape[2:])).movedim(-1, -3)
-
-
 def for_unit_range(mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:
     """A user's normalisation, which may be meant for pixels from 0 to 255."""
     if max(mean) < 2 and min(std) < 10:
@@ -257,5 +289,5 @@ class Needs(NamedTuple):
     class_names: Callable[[], list[str]] = list  # in the order of the labels
     prompts: Any = None  # gives the `Prompts` about those
     device: torch.device = torch.device("cpu")  # for encoding them
-    segments: bool = False
+    task: Task = USUAL_TASK
     family: str = ""  # of the data set, whose zoo a RobustBench name is from

@@ -52,7 +52,7 @@ def any_hf_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
     config = load("AutoConfig", name)
     has_head = any("Classification" in kind for kind in config.architectures or ())
     has_head |= checkpoint is not None and not any("image_tower." in key for key in read_weights(checkpoint))
-    if config.model_type in ("clip", "siglip") and not (has_head or needs.segments):
+    if config.model_type in ("clip", "siglip") and needs.task.has_zero_shot_models and not has_head:
         return with_checkpoint(zero_shot_member(partial(hf_towers, name), needs), checkpoint)
     return hf_member(name, needs, checkpoint)
 

@@ -2,75 +2,70 @@
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, NotRequired, TypedDict, TypeVar, cast
 
 import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import Meta
 
+from tta_plugins.catalogue import BUILT_IN, revision_of_run
 from tta_plugins.data.registry import facts_of
-from tta_plugins.declarations import Declaration, built_in
 from tta_plugins.errors import explaining
+from tta_plugins.metrics.scores import ByRule, mean_error
 from tta_plugins.migrate.records import upgrade_domains, upgraded_record
-from tta_plugins.names import revision_of_run
-from tta_plugins.records.predictions import mean_error
+from tta_plugins.tasks.registry import task_of_record
 
 Item = TypeVar("Item")
 NonEmpty = Annotated[list[Item], Meta(min_length=1)]
 
 
-# A field that is added to these types needs a default, since stored records lack it. Any other field is passed over.
-class _Errors(Struct):
-    mean_logit: float | None
-    mean_prob: float | None
-    vote: float | None
-
-
-class _Health(Struct):
+# A field that is added to these types must not be required, since stored records lack it. Others are passed over.
+class _Health(TypedDict):
     collapsed: bool
-    changed: float | None = None
-    confidence: float | None = None
-    spread: float | None = None
-    kappa: float | None = None
-    source_confidence: float | None = None
-    verdict: str = "unsure"
+    changed: NotRequired[float | None]
+    confidence: NotRequired[float | None]
+    spread: NotRequired[float | None]
+    kappa: NotRequired[float | None]
+    source_confidence: NotRequired[float | None]
+    verdict: NotRequired[str]
 
 
-class _Domain(Struct, kw_only=True):
+class _Domain(TypedDict):
     name: str
     severity: int
     round: int
     samples: int
     error: float | None
-    errors: _Errors
+    errors: ByRule
     member_errors: NonEmpty[float | None]
     diagnostics: dict[str, Any]
-    health: _Health | UnsetType = UNSET
-    scores: dict[str, float] | UnsetType = UNSET
+    health: NotRequired[_Health]
+    scores: NotRequired[dict[str, float]]
 
 
-class _Diagnostics(Struct):
+class _Diagnostics(TypedDict):
     mean_member_error: float
     cross_entropy: float
 
 
-class _Split(Struct):
+class _Split(TypedDict):
     error: float
     diagnostics: _Diagnostics
 
 
-class _Epoch(Struct):
+class _Epoch(TypedDict):
     epoch: int
     tuning: _Split
     evaluation: _Split
 
 
-class _BestEpoch(Struct):
+class _BestEpoch(TypedDict):
     epoch: int
     error: float
 
 
-class _OfflineDomain(Struct):
+class _OfflineDomain(TypedDict):
     """What an offline run adds to a `_Domain`."""
 
     source_error: float
@@ -80,51 +75,47 @@ class _OfflineDomain(Struct):
     epochs: NonEmpty[_Epoch]
 
 
-class _SegmentedDomain(Struct):
-    miou: float | None
-    mious: _Errors
-    member_mious: NonEmpty[float | None]
-    class_ious: dict[str, list[float | None]]
-
-
-class _Member(Struct):
+class _Member(TypedDict):
     name: str
     weights_hash: str
     published: bool
     parameters: int
 
 
-class _OpenSet(Struct):
+class _OpenSet(TypedDict):
     classes: list[str]
     share: float
 
 
-class _TimeLimit(Struct):
+class _TimeLimit(TypedDict):
     speed: float
     cost: str
 
 
-class _Design(Struct):
+class _Design(TypedDict):
     corruptions: NonEmpty[str]
     severities: NonEmpty[int]
     images: int
     rounds: int
     data: str
-    open_set: _OpenSet | UnsetType = UNSET
+    subset: NotRequired[str]
+    offset: NotRequired[int]
+    dirichlet: NotRequired[float]
+    open_set: NotRequired[_OpenSet]
 
 
-class _Stream(Struct):
+class _Stream(TypedDict):
     fingerprint: str
     official_data: bool
     design: _Design
 
 
-class _Passes(Struct):
+class _Passes(TypedDict):
     forward: float
-    backward: float = 0.0
+    backward: NotRequired[float]
 
 
-class _Tuning(Struct):
+class _Tuning(TypedDict):
     trials: int
     rule: str
     data: str
@@ -133,11 +124,11 @@ class _Tuning(Struct):
     on_test_data: bool
 
 
-class _Record(Struct):
+class Record(TypedDict):
     format: int
     name: str
     title: str
-    metric: Literal["error", "miou"]
+    metric: str
     method: str
     revision: int
     earlier_revisions: list[int]
@@ -157,20 +148,21 @@ class _Record(Struct):
     hyperparameters: dict[str, Any]
     members: NonEmpty[_Member]
     stream: _Stream
-    domains: NonEmpty[_Domain]
-    used_source_labels: bool = False
-    latex: str = ""
-    parent: str = ""
-    class_names: list[str] = []
-    inputs: dict[str, Any] | UnsetType = UNSET
-    passes: _Passes | UnsetType = UNSET
-    tuning: _Tuning | UnsetType = UNSET
-    time_limit: _TimeLimit | UnsetType = UNSET
+    domains: NonEmpty[dict[str, Any]]  # each is a `_Domain`, with what the protocol and the task add
+    classes: NotRequired[list[str]]
+    used_source_labels: NotRequired[bool]
+    latex: NotRequired[str]
+    parent: NotRequired[str]
+    class_names: NotRequired[list[str]]
+    inputs: NotRequired[dict[str, Any]]
+    passes: NotRequired[_Passes]
+    tuning: NotRequired[_Tuning]
+    time_limit: NotRequired[_TimeLimit]
 
 
 FORMAT = 1
 RESULTS, PREDICTIONS, CONFIG, LOG, LOCK = "results.json", "predictions.npz", "config.yaml", "log.txt", ".lock"
-CHECKPOINT, VALUES, EXAMPLES = "checkpoint.pt", "values.csv", "examples"
+CHECKPOINT, VALUES = "checkpoint.pt", "values.csv"
 # The fields that repeat a key of the config.
 STATED_KEYS = {
     "method": "MODEL.ADAPTATION",
@@ -181,20 +173,7 @@ STATED_KEYS = {
     "batch_size": "TEST.BATCH_SIZE",
 }
 REPLACED = ".replaced"  # and a number, after the name of a folder whose run was forced to run again
-Record = dict[str, Any]
 _OF_DAMAGE = ValueError, msgspec.ValidationError, LookupError, TypeError, RecursionError, OverflowError
-
-
-class Metric(NamedTuple):
-    """What runs are ranked by. A domain has it as `<name>`, by rule as `<name>s`, and as `member_<name>s`."""
-
-    name: str
-    word: str
-    heading: str
-    sign: int  # 1 if lower is better, or else -1
-
-
-METRICS = {"error": Metric("error", "error", "Error", 1), "miou": Metric("miou", "mIoU", "mIoU", -1)}
 
 
 def _finite(text: str) -> float:
@@ -203,30 +182,38 @@ def _finite(text: str) -> float:
     return number
 
 
-def parse(content: bytes, origin: str) -> Record:
-    with explaining(f"{origin} is damaged", *_OF_DAMAGE):
-        record = json.loads(content, parse_constant=_finite, parse_float=_finite)
-        if msgspec.convert(record, dict[str, Any]).get("format", FORMAT) > FORMAT:
-            raise ValueError(f"its format {record['format']} needs a newer release of tta_plugins")
-        record = upgraded_record(record)
-        msgspec.convert(record, _Record)
-        if record["setting"] == "offline":
-            msgspec.convert(record["domains"], list[_OfflineDomain])
-        if record["metric"] == "miou":
-            msgspec.convert(record["domains"], list[_SegmentedDomain])
-        upgrade_domains(record)
-        if any(record["combine"] not in domain["errors"] for domain in record["domains"]):
+def _require_types(content: dict[str, Any]) -> None:
+    msgspec.convert(content, Record)
+    kinds = [_Domain, task_of_record(content).domain_fields]
+    for kind in [*kinds, _OfflineDomain] if content["setting"] == "offline" else kinds:
+        msgspec.convert(content["domains"], list[kind])  # type: ignore[valid-type]
+
+
+def _require_consistent(content: dict[str, Any]) -> None:
+    for domain in content["domains"]:
+        if content["combine"] not in domain["errors"]:
             raise ValueError("it has no errors under its own `combine`")
-        if any(len(domain["member_errors"]) != len(record["members"]) for domain in record["domains"]):
+        if len(domain["member_errors"]) != len(content["members"]):
             raise ValueError("its member errors do not match its members")
-        figures = [[d["error"], *d["errors"].values(), *d["member_errors"]] for d in record["domains"]]
-        if any(errors.count(None) not in (0, len(errors)) for errors in figures):
+        errors = [domain["error"], *domain["errors"].values(), *domain["member_errors"]]
+        if errors.count(None) not in (0, len(errors)):
             raise ValueError("a domain has some of its errors and not others")
-        for name in ("error", record["metric"]):
-            mean, stated = mean_error([domain[name] for domain in record["domains"]]), record[f"mean_{name}"]
-            if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
-                raise ValueError(f"mean_{name} is {stated}, but its domains give {mean}")
-    return record
+    for name in ("error", content["metric"]):
+        mean, stated = mean_error([domain[name] for domain in content["domains"]]), content[f"mean_{name}"]
+        if (mean is None) != (stated is None) or abs((mean or 0) - (stated or 0)) > 1e-6:
+            raise ValueError(f"mean_{name} is {stated}, but its domains give {mean}")
+
+
+def parse(text: bytes, origin: str) -> Record:
+    with explaining(f"{origin} is damaged", *_OF_DAMAGE):
+        content = msgspec.convert(json.loads(text, parse_constant=_finite, parse_float=_finite), dict[str, Any])
+        if content.get("format", FORMAT) > FORMAT:
+            raise ValueError(f"its format {content['format']} needs a newer release of tta_plugins")
+        content = upgraded_record(content)
+        _require_types(content)
+        upgrade_domains(content)
+        _require_consistent(content)
+    return cast(Record, content)
 
 
 def read(path: Path) -> Record:
@@ -240,8 +227,8 @@ def revision_label(record: Record) -> str:
 
 def present_revision(record: Record) -> int:
     """Of its method, if that is built in."""
-    declared, _ = built_in().get(record["method"], (Declaration(), ""))
-    return revision_of_run(declared.revision, record["hyperparameters"])
+    entry = BUILT_IN.get(record["method"])
+    return revision_of_run(entry.revision if entry else 1, record["hyperparameters"])
 
 
 def revision_mark(record: Record) -> str:
@@ -260,7 +247,7 @@ def method_notes(record: Record) -> list[str]:
     return notes
 
 
-def caveat(record: Record) -> str:
+def caveat(record: Mapping[str, Any]) -> str:
     """Why the run's figures cannot stand beside published ones, if so."""
     dataset = facts_of(record["dataset"])
     if not dataset.published:

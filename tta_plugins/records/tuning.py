@@ -7,7 +7,6 @@ from typing import Any
 
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import explaining
-from tta_plugins.migrate.records import tells_severities_apart
 from tta_plugins.names import CORRUPTIONS, EXTRA_CORRUPTIONS
 
 Tuning = dict[str, Any]
@@ -24,7 +23,7 @@ def _corruption(domain: str, keys: Mapping[str, Any]) -> str:
     """`corrupt` puts the severity into a folder's name."""
     name, _, severity = domain.lower().rpartition("_")
     is_graded = severity.isdigit() and name in (*CORRUPTIONS, *EXTRA_CORRUPTIONS)
-    return name if is_graded and not tells_severities_apart(keys) else domain.lower()
+    return name if is_graded and not keys.get("TUNED.TELLS_SEVERITIES_APART") else domain.lower()
 
 
 def meets_tuning_data(keys: Mapping[str, Any]) -> bool:
@@ -65,7 +64,7 @@ def of_keys(keys: Mapping[str, Any]) -> Tuning | None:
     }
 
 
-def describe(tuning: Tuning) -> str:
+def describe(tuning: Mapping[str, Any]) -> str:
     rule = _RULES.get(tuning["rule"], tuning["rule"])
     values = ", ".join(f"{key} {value}" for key, value in tuning["values"].items())
     text = f"Tuned on {tuning['data']}; by {rule}; best of {tuning['trials']} trials"

@@ -13,10 +13,12 @@ import pandas as pd
 
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError, unknown
+from tta_plugins.metrics.scores import SCORES, mean_error
 from tta_plugins.names import plain_name
 from tta_plugins.records import tuning
-from tta_plugins.records.predictions import SCORES, mean_error
-from tta_plugins.records.record import METRICS, Metric, Record, revision_mark
+from tta_plugins.records.record import Record, revision_mark
+from tta_plugins.tasks.registry import task_of_record
+from tta_plugins.tasks.task import Metric
 
 Item = TypeVar("Item")
 AVERAGED = ("changed", "confidence", "spread", "kappa")  # of the label-free metrics
@@ -106,7 +108,7 @@ def _lines(row: Row, record: Record) -> Iterator[dict[str, Any]]:
     metric = record["metric"]
     under_another_rule = row.combine != record["combine"] and len(record["members"]) > 1
     whole = {name: score.of_record(record) for name, score in SCORES.items() if score.of_record}
-    whole |= {name: record[name] for name in ("seed", "seconds", "peak_memory_mb")}
+    whole |= {"seed": record["seed"], "seconds": record["seconds"], "peak_memory_mb": record["peak_memory_mb"]}
     scores = [name for name, score in SCORES.items() if not (score.follows_rule and under_another_rule)]
     for position, domain in enumerate(record["domains"]):
         line = dict(position=position, round=domain["round"], corruption=domain["name"], value=row.value(domain))
@@ -166,7 +168,7 @@ class Comparison:
 
     @property
     def metric(self) -> Metric:
-        return METRICS[self.example["metric"]]
+        return task_of_record(self.example).metric
 
     def find(self, typed: str) -> int | None:
         """The number of the row of that name, or else of the first of that method."""
@@ -214,7 +216,9 @@ def labelled(record: Record) -> list[dict[str, Any]]:
 def _time_limit(record: Record) -> dict[str, Any] | None:
     """Measured time differs from one device to the next."""
     limit = record.get("time_limit")
-    return limit | {"device": record["device"]} if limit and limit["cost"] == "time" else limit
+    if limit is None:
+        return None
+    return {**limit, "device": record["device"]} if limit["cost"] == "time" else dict(limit)
 
 
 def _shared_facts(record: Record) -> dict[str, Any]:
@@ -242,7 +246,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item
 
 def _row_key(run: Run) -> list[Any]:
     names = ("name", "method", "revision", "earlier_revisions", "hyperparameters", "precision")
-    return [run.submission, run.record.get("tuning"), *(run.record[name] for name in names)]
+    return [run.submission, run.record.get("tuning"), *(run.record.get(name) for name in names)]
 
 
 def _settings(record: Record) -> dict[str, Any]:

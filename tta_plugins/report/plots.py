@@ -15,22 +15,23 @@ from PIL import Image
 from scipy import stats
 
 from tta_plugins.errors import UserError
-from tta_plugins.leaderboard.verify import MOST_PREDICTION_BYTES
-from tta_plugins.names import SPLITS
+from tta_plugins.metrics.scores import Columns, calibration_bins
+from tta_plugins.names import EXAMPLES, SPLITS
 from tta_plugins.records import predictions
-from tta_plugins.records.record import EXAMPLES, PREDICTIONS, VALUES
+from tta_plugins.records.record import PREDICTIONS, VALUES
 from tta_plugins.report import ablations, figures
 from tta_plugins.report.ablations import Ablation
 from tta_plugins.report.comparison import Comparison, Row, Run, labelled
 from tta_plugins.report.figures import COLUMN, Plot, domain_label, fit_axis, label_of, new_axes, row_styles
+from tta_plugins.tasks.registry import task_of_record
 
 _POINTS, _LEAST_WINDOW = 120, 100  # of a line, and images to a point of the error
 
 
-def stored_predictions(run: Run) -> predictions.Columns:
+def stored_predictions(run: Run) -> Columns:
     try:
         content = run.predictions or Path(run.origin, PREDICTIONS).read_bytes()
-        return predictions.from_bytes(content, MOST_PREDICTION_BYTES)
+        return predictions.from_bytes(content, task_of_record(run.record))
     except (OSError, UserError):  # the tables need only the record
         return {}
 
@@ -105,7 +106,7 @@ def reliability(comparison: Comparison) -> Iterator[Plot]:
     axes = new_axes(COLUMN, 2.8)
     for row, style, ece in zip(comparison.rows, row_styles(comparison.rows), comparison.by_row("ece"), strict=True):
         stored = filter(None, map(stored_predictions, row.runs))
-        of_runs = [bins for each in stored if (bins := predictions.calibration_bins(each, row.combine)) is not None]
+        of_runs = [bins for each in stored if (bins := calibration_bins(each, row.combine)) is not None]
         if len(of_runs) == len(row.runs) and not np.isnan(ece):
             images, confidence, right = np.sum(of_runs, axis=0)
             shown = images >= min(_LEAST_IN_A_BIN, images.max())

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from tta_plugins.catalogue import TITLES
 from tta_plugins.data.registry import facts_of
-from tta_plugins.declarations import titles
 from tta_plugins.leaderboard import tracks
 from tta_plugins.records.record import Record
 from tta_plugins.report import tables
 from tta_plugins.report.comparison import CitedRow, Comparison, Row, labelled
 from tta_plugins.report.formats import Grid
+from tta_plugins.tasks.registry import TASKS
 
 
 class Figure(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,7 +39,7 @@ class Setting(msgspec.Struct, forbid_unknown_fields=True):
 
     @property
     def heading(self) -> str:
-        return "mIoU" if facts_of(self.dataset).segments else "Error"
+        return TASKS[facts_of(self.dataset).task].metric.heading
 
 
 class Literature(msgspec.Struct):
@@ -70,7 +71,7 @@ def departures(record: Record, setting: Setting) -> list[str]:
 
 
 def _title(row: str) -> str:
-    return titles().get(row) or f"{titles()[row.removesuffix('_ensemble')]}, prompt ensemble"
+    return TITLES.get(row) or f"{TITLES[row.removesuffix('_ensemble')]}, prompt ensemble"
 
 
 def with_published_rows(comparison: Comparison) -> Comparison:
@@ -142,7 +143,7 @@ def diagnose(rows: Mapping[str, Row], setting: Setting, classes: int) -> list[st
         if not found.matches:
             where = ", ".join(f"{name} {value:+.1f}" for name, value in found.beyond_tolerance.items())
             lines.append(f"{method} is {found.mean:+.2f} from the published mean{f' ({where})' if where else ''}.")
-    near_chance = bool(100 - rows["source"].first["mean_error"] < 150 / classes)
+    near_chance = bool(100 - (rows["source"].first["mean_error"] or 0) < 150 / classes)
     if lines and "norm" not in gaps and not near_chance:
         return [*lines, "Suspect the data's files, any prompts and class names, or the weights."]
     return [*lines, _cause(gaps["source"], gaps.get("norm", gaps["source"]), near_chance)] if lines else []

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tta_plugins.metrics.scores import SCORES, mean_error
 from tta_plugins.names import domain_title, plain_name
-from tta_plugins.records.predictions import SCORES, mean_error
-from tta_plugins.records.record import METRICS, Record, caveat, method_notes, revision_mark
+from tta_plugins.records.record import Record, caveat, method_notes, revision_mark
 from tta_plugins.report.comparison import AVERAGED
 from tta_plugins.report.formats import Grid, printable
+from tta_plugins.tasks.registry import metric_of_entry, task_of_record
 
 HEADER = [*AVERAGED, "collapsed", "hurts"]
 NOTE = (
@@ -35,7 +36,7 @@ def cells(domains: Sequence[dict[str, Any]]) -> list[str]:
 
 def _figures(record: Record, domain: dict[str, Any]) -> list[tuple[str, float | None]]:
     """Each with its heading. The first domain decides which scores are shown."""
-    metric, shown = METRICS[record["metric"]], record["domains"][0].get("scores", {})
+    metric, shown = task_of_record(record).metric, record["domains"][0].get("scores", {})
     figures = [(f"{metric.word} ({record['combine']})", domain[metric.name])]
     if record["setting"] == "offline":
         figures += [("source", domain["source_error"]), ("best epoch", domain["best_epoch"]["error"])]
@@ -60,7 +61,7 @@ def closing_table(record: Record) -> Grid:
         rows.append([title, *("-" if value is None else f"{value:.2f}" for value in values)])
     if record["setting"] == "offline":
         notes.append(f"The best epoch is chosen with evaluation labels. Stopping used {record['labels_used']} labels.")
-    name, word = plain_name(record["name"]) + revision_mark(record), METRICS[record["metric"]].word
+    name, word = plain_name(record["name"]) + revision_mark(record), task_of_record(record).metric.word
     title = f"{name}, {record['setting']}: {word} in %; {record['seconds']:.1f} s of adaptation"
     header = ["domain", *(heading for heading, _ in _figures(record, domains[0]))]
     return Grid(title, header, rows, [note for note in notes if note])
@@ -81,7 +82,8 @@ def entry_lines(entries: Iterable[dict[str, Any]]) -> str:
     lines = []
     for entry in entries:
         verdict = "departs from" if entry["departures"] else "meets"
-        figure = f"{entry['mean_miou']:.2f}% mIoU" if "mean_miou" in entry else f"{entry['mean_error']:.2f}%"
+        metric = metric_of_entry(entry)
+        figure = f"{entry[f'mean_{metric.name}']:.2f}{metric.unit}"
         summary = f"{figure} over {len(entry['seeds'])} seed(s); {verdict} the track {entry['track']}"
         lines += [f"{entry['name']}: {summary}", *(f"  {line}" for line in entry["departures"])]
         lines += [f"  {entry[name]}" for name in ("note", "tuning") if entry.get(name)]

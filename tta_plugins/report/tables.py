@@ -10,11 +10,12 @@ import pandas as pd
 
 from tta_plugins.data.registry import facts_of
 from tta_plugins.leaderboard import tracks
-from tta_plugins.records.predictions import SCORES
+from tta_plugins.metrics.scores import SCORES
 from tta_plugins.records.record import caveat, method_notes
 from tta_plugins.report import statistics, summary
 from tta_plugins.report.comparison import Comparison, Row, labelled
 from tta_plugins.report.formats import Grid
+from tta_plugins.tasks.registry import task_of_record
 
 DEFAULT_COLUMNS = ("corruptions", "mean")
 SHORT_NAMES = {
@@ -277,13 +278,18 @@ def forgetting(comparison: Comparison) -> Grid:
     return _across(comparison, "Forgetting: error (%) on clean images", values, 1)
 
 
-def by_class(comparison: Comparison) -> Grid:
-    def means(row: Row) -> pd.Series:
-        ious = [domain["class_ious"][row.combine] for record in row.records for domain in labelled(record)]
-        return pd.DataFrame(ious, columns=list(map(domain_name, row.first["class_names"])), dtype=float).mean()
-
-    values = pd.DataFrame(map(means, comparison.rows))
-    return _across(comparison, "IoU (%) by class, averaged over the domains", values, -1)
+def by_class(comparison: Comparison) -> Grid | None:
+    """None unless the task has a score for each class."""
+    task, means, score = task_of_record(comparison.example), [], ""
+    for row in comparison.rows:
+        domains = [domain for record in row.records for domain in labelled(record)]
+        found = list(filter(None, (task.by_class(domain, row.combine) for domain in domains)))
+        if not found:
+            return None
+        score, names = found[0][0], list(map(domain_name, row.first["class_names"]))
+        means.append(pd.DataFrame([values for _, values in found], columns=names, dtype=float).mean())
+    title = f"{score} (%) by class, averaged over the domains"
+    return _across(comparison, title, pd.DataFrame(means), task.metric.sign)
 
 
 def offline_gains(comparison: Comparison) -> Grid:
@@ -315,8 +321,8 @@ def further_tables(comparison: Comparison, baseline: int | None, scores: Sequenc
         grids["rounds"] = _across(comparison, f"Mean {metric.word} (%) by round", values, metric.sign)
     if comparison.frame["clean"].notna().any():
         grids["forgetting"] = forgetting(comparison)
-    if metric.name == "miou":
-        grids["classes"] = by_class(comparison)
+    if classes := by_class(comparison):
+        grids["classes"] = classes
     if comparison.facts["setting"] == "offline":
         grids["gains"] = offline_gains(comparison)
     if any("health" in row.first["domains"][0] for row in comparison.rows):

@@ -9,7 +9,7 @@ from string import ascii_lowercase
 import pandas as pd
 
 from tta_plugins.errors import choose, unknown
-from tta_plugins.records.predictions import SCORES
+from tta_plugins.metrics.scores import SCORES
 from tta_plugins.records.record import caveat
 from tta_plugins.report import ablations, formats, tables
 from tta_plugins.report.comparison import AVERAGED, Comparison

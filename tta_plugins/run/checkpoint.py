@@ -13,15 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tta_plugins.config.config import Config
 from tta_plugins.core.adapter import Adapter
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage
 from tta_plugins.errors import StaleError, UserError
-from tta_plugins.migrate.states import format_1_stages, upgraded_totals
+from tta_plugins.metrics.scores import Columns
+from tta_plugins.migrate.checkpoints import format_1_inputs, format_1_stages, upgraded_progress
 from tta_plugins.models.checkpoints import save
 from tta_plugins.records import predictions
-from tta_plugins.run.provenance import TO_RERUN
-from tta_plugins.run.scoring import summarise
+from tta_plugins.run.provenance import TO_RERUN, Provenance
 from tta_plugins.run.values import ValueLog
 from tta_plugins.utils.files import tensors_hash
 
@@ -58,7 +59,8 @@ def _find_pixels(states: list[dict[str, Any]], stream: Iterator[Tensor]) -> None
     lists = [items for state in states for items in _kept_images(state).values()]
     wanted, found = {key for items in lists for key, _ in items if isinstance(key, str)}, dict[str, Tensor]()
     while len(found) < len(wanted):
-        if (key := _key(image := next(stream))) in wanted:
+        image = next(stream)
+        if (key := _key(image)) in wanted:
             found[key] = image.clone()
     for items in lists:
         items[:] = [(found[key] if isinstance(key, str) else key, note) for key, note in items]
@@ -89,23 +91,22 @@ class Checkpoint:
         return len(self.stages)
 
     def add_stage(
-        self, stage: Stage, samples: Samples, columns: predictions.Columns, combine: str, extras: dict[str, Any]
+        self, stage: Stage, samples: Samples, columns: Columns, config: Config, extras: dict[str, Any]
     ) -> None:
-        placed = columns | {"domain": len(self.domains) + samples.domains, "index": samples.indices}
-        domains = [
-            {"name": name, "severity": severity, "round": stage.round}
-            | summarise(predictions.of_domain(columns, samples.domains == number, number), combine)
-            | extras
-            for number, (name, severity) in enumerate(stage.domains)
-        ]
-        exact = {name: columns[name] for name in columns.keys() & {"confidence"}}  # for the CSV
-        kept = predictions.stored(placed) | exact
+        task, domains = config.task, []
+        for number, (name, severity) in enumerate(stage.domains):
+            own = task.of_domain(columns, samples.domains == number, number)
+            visit = {"name": name, "severity": severity, "round": stage.round}
+            domains.append(visit | task.summarise(own, config["MODEL.COMBINE"]) | extras)
+        kept = task.stored(columns | {"domain": len(self.domains) + samples.domains, "index": samples.indices})
+        if "confidence" in columns:
+            kept["confidence"] = columns["confidence"]  # unrounded, for the CSV
         stored = {name: torch.from_numpy(values) for name, values in kept.items()}
         self.stages.append({"domains": domains, "predicted": stored})
         self.domains += domains
         self.epochs, self.kept_state, self.within_stage = [], {}, {}
 
-    def columns(self) -> predictions.Columns:
+    def columns(self) -> Columns:
         return predictions.join([{k: values.numpy() for k, values in s["predicted"].items()} for s in self.stages])
 
     def _stage_path(self, number: int) -> Path:
@@ -128,7 +129,7 @@ class Checkpoint:
         self.path.unlink(missing_ok=True)
         shutil.rmtree(self.path.with_suffix(""), ignore_errors=True)
 
-    def resume(self, as_in_format_1: list[str], adapter: Adapter, stream: Iterator[Tensor]) -> None:
+    def resume(self, origin: Provenance, config: Config, adapter: Adapter, stream: Iterator[Tensor]) -> None:
         """`stream` gives the images that the run has met. It is read last, and only as far as is needed."""
         if not self.path.exists():
             return
@@ -136,15 +137,17 @@ class Checkpoint:
         if saved["format"] > FORMAT:
             raise UserError(f"{self.path} was written by a newer release of tta_plugins.")
         if saved["format"] == 1:
-            (self.stages, used), inputs = format_1_stages(saved), as_in_format_1
+            self.stages, used = format_1_stages(saved)
+            inputs = format_1_inputs(origin.weights, origin.signatures_by_stage)
         else:
             self.stages = [_read(self._stage_path(number)) for number in range(saved["stages"])]
-            self.stages_saved, (shared, *under_way) = saved["stages"], saved["inputs"]
+            self.stages_saved = saved["stages"]
+            shared, *under_way = saved["inputs"]
             used = [shared, *(stage["inputs"] for stage in self.stages), *under_way]
         if used != inputs[: len(used)]:  # an image that is still to come may have been mended
             other = "other weights or images, or other code"
             raise StaleError(f"{self.path.parent} holds an unfinished run on {other}. {TO_RERUN}")
-        totals = upgraded_totals(saved["progress"])
+        totals = upgraded_progress(saved["progress"], config.values)
         vars(self).update({name: totals[name] for name in _TOTALS if name in totals})
         self.domains = [domain for stage in self.stages for domain in stage["domains"]]
         _find_pixels([saved["method"], self.kept_state, self.within_stage], stream)

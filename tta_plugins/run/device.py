@@ -12,8 +12,8 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from yacs.config import CfgNode
 
+from tta_plugins.config.config import Config
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.utils.files import usable_cpus
 
@@ -32,14 +32,14 @@ def find_device(name: str) -> torch.device:
     return device
 
 
-def prepare(cfg: CfgNode) -> torch.device:
-    device = find_device(cfg.DEVICE)
-    torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK and not cfg.DETERMINISM
-    torch.backends.cudnn.deterministic = cfg.DETERMINISM
+def prepare(config: Config) -> torch.device:
+    device = find_device(config["DEVICE"])
+    torch.backends.cudnn.benchmark = config["CUDNN.BENCHMARK"] and not config["DETERMINISM"]
+    torch.backends.cudnn.deterministic = config["DETERMINISM"]
     torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
-    elif cfg.SPEED.KEEP_MEMORY and platform.libc_ver()[0] == "glibc":
+    elif config["SPEED.KEEP_MEMORY"] and platform.libc_ver()[0] == "glibc":
         # Otherwise each large activation is returned to the kernel, and faulted in again page by page.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

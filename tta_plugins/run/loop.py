@@ -13,25 +13,22 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from tta_plugins.config.loading import build
-from tta_plugins.core import checks
+from tta_plugins.config.building import build
 from tta_plugins.core.adapter import Adapter
 from tta_plugins.core.monitor import Monitor
 from tta_plugins.core.norm import count_adapting
 from tta_plugins.core.state import optimizers_of
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.streams import Stage
+from tta_plugins.metrics.scores import Columns
 from tta_plugins.models.anatomy import is_transformer
-from tta_plugins.models.member import Member, as_outputs
-from tta_plugins.names import UNLABELLED, domain_title
-from tta_plugins.records.predictions import Columns
-from tta_plugins.records.record import EXAMPLES
+from tta_plugins.models.member import Member
+from tta_plugins.names import domain_title
 from tta_plugins.run import device
 from tta_plugins.run.checkpoint import Checkpoint
 from tta_plugins.run.inputs import Inputs
-from tta_plugins.run.masks import write_example, write_mask
-from tta_plugins.run.scoring import PixelScorer, Scorer
 from tta_plugins.run.values import ValueLog
+from tta_plugins.tasks.task import Scorer, Scoring
 from tta_plugins.utils.imports import import_extra
 
 SECONDS_BETWEEN_SAVES = 60.0  # within a domain, or that many times as long as a slow save takes
@@ -54,17 +51,20 @@ class OnlineLoop:
     values: ValueLog  # once the run has a folder
 
     def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.cfg = inputs, inputs.cfg
-        cfg = self.cfg
-        self.combine, self.member_names = cfg.MODEL.COMBINE, [member.name for member in inputs.members]
-        if cfg.LOGGER == "tensorboard":
+        self.inputs, self.config = inputs, inputs.config
+        config = inputs.config
+        self.combine = config["MODEL.COMBINE"]
+        self.member_names = [member.name for member in inputs.members]
+        if config["LOGGER"] == "tensorboard":
             import_extra("tensorboard", "tensorboard", "LOGGER tensorboard")
-        together = max(cfg.TEST.BATCH_SIZE, cfg.TEST.WINDOW_LENGTH)
-        self.evaluation_batch = cfg.OFFLINE.EVAL_BATCH_SIZE if cfg.SETTING == "offline" else together
-        device.seed_all(cfg.RNG_SEED)
+        together = max(config["TEST.BATCH_SIZE"], config["TEST.WINDOW_LENGTH"])
+        self.evaluation_batch = config["OFFLINE.EVAL_BATCH_SIZE"] if config["SETTING"] == "offline" else together
+        device.seed_all(config["RNG_SEED"])
         self.passes = count_passes(inputs.members)  # before a method makes its copies
         given = {"source": inputs.source_batches(together), "num_classes": inputs.classes}
-        self.adapter = Adapter(*build(inputs.config, inputs.members, given))
+        method, unadapted = build(config, inputs.members, given)
+        self.adapter = Adapter(method, unadapted, config.schedule)
+        self.adapter.require_time_to_learn(config["TEST.BATCH_SIZE"])
         self.steps: Counter[int] = Counter()  # by optimizer, since the stage began
         for number, optimizer in enumerate(self._optimizers()):
             optimizer.register_step_post_hook(lambda *_, number=number: self.steps.update([number]))
@@ -75,13 +75,17 @@ class OnlineLoop:
         return [each for each in held if isinstance(each, torch.optim.Optimizer)]
 
     def unadapted(self, images: Tensor) -> Tensor:
-        with self.adapter.precision(images) if self.cfg.SETTING != "offline" else nullcontext():
+        with self.adapter.precision(images) if self.config["SETTING"] != "offline" else nullcontext():
             return self.adapter.unadapted(images)
 
     def describe_members(self) -> list[str]:
         counts = [(member.name, *count_adapting(member)) for member in self.inputs.members]
         lines = [f"{name}: {adapting} of {layers} norm layers adapt." for name, adapting, layers in counts]
-        if (rate := self.cfg.OPTIM.VIT_LR) and (named := [m.name for m in self.inputs.members if is_transformer(m)]):
+        rate, named = (
+            self.config["OPTIM.VIT_LR"],
+            [member.name for member in self.inputs.members if is_transformer(member)],
+        )
+        if rate and named:
             lines.append(f"Transformers learn at OPTIM.VIT_LR {rate:g}, not at OPTIM.LR: {', '.join(named)}.")
         return lines
 
@@ -103,7 +107,8 @@ class OnlineLoop:
         """What the method has done since this was last asked, as a domain's entry in the record has it."""
         found: dict[str, float] = {"steps": max(self.steps.values(), default=0)} if self._optimizers() else {}
         self.values.flush()
-        if "rollback by step" in (totals := self.values.totals):
+        totals = self.values.totals
+        if "rollback by step" in totals:
             answered = 100 * totals["answered_by_adapted by image"] / images
             found |= {"rollbacks": round(totals["rollback by step"]), "answered_by_adapted": answered}
         self.steps.clear()
@@ -112,18 +117,18 @@ class OnlineLoop:
 
     def _cost(self, images: Tensor, seconds: float, passes: int) -> float:
         """Of a step, in plain passes."""
-        if self.cfg.TEST.STREAM_COST == "passes":
+        if self.config["TEST.STREAM_COST"] == "passes":
             return passes / (len(images) * len(self.inputs.members))
         start = time.perf_counter()
-        self.adapter.logits(images, plain=True)
+        self.adapter.plain_logits(images)
         return seconds / (time.perf_counter() - start)
 
     def _answer(self, images: Tensor, checkpoint: Checkpoint) -> Tensor:
-        checks.require_fit(self.adapter.method, images)  # so that its trial of a new shape is not counted
+        """Counts the time and the passes, which leave out the check of the batch."""
         self.passes.clear()
         start = time.perf_counter()
         # Both check their logits, so the device has finished when they return.
-        logits = self.adapter.logits(images, plain=True) if checkpoint.busy_for else self.adapter.step(images)
+        logits = self.adapter.plain_logits(images) if checkpoint.busy_for else self.adapter.step(images)
         seconds, passes = time.perf_counter() - start, self.passes.copy()
         checkpoint.seconds += seconds
         checkpoint.forwarded += passes["forward"]
@@ -131,28 +136,16 @@ class OnlineLoop:
         checkpoint.streamed += len(images)
         if checkpoint.busy_for:
             checkpoint.busy_for -= 1
-        elif speed := self.cfg.TEST.STREAM_SPEED:
+        elif speed := self.config["TEST.STREAM_SPEED"]:
             checkpoint.busy_for = batches_missed(self._cost(images, seconds, passes.total()), speed)
         return logits
 
     def _scorer(self, samples: Samples) -> Scorer:
-        members = self.inputs.members
-        if self.inputs.dataset.segments:
-            return PixelScorer(samples, self.combine, len(members), self.inputs.classes)
-        is_normalised = any(member.gives_probabilities or member.gives_log_probabilities for member in members)
-        return Scorer(samples, self.combine, has_energy=not is_normalised)
-
-    def _write_pictures(self, stage: Stage, samples: Samples, first: int, images: Tensor, logits: Tensor) -> None:
-        """A segmenter's masks for frames that have none, and each domain's last frame as an example."""
-        for place, maps in enumerate(as_outputs(logits, images).unbind(1), first):
-            domain, index, folder = samples.domains[place], samples.indices[place], self.values.path.parent
-            source, title = samples.sources[domain], domain_title(*stage.domains[domain])
-            if source.labels[index] == UNLABELLED:
-                write_mask(folder / "masks" / title, source, index, maps, self.combine)
-            if domain not in samples.domains[place + 1 :]:
-                image = images[place - first][None]
-                both = [as_outputs(self.unadapted(image), image)[:, 0], maps]
-                write_example(folder / EXAMPLES / f"{title}.png", source, index, both, self.combine)
+        outputs = [member.outputs for member in self.inputs.members]
+        has_raw_logits = not any(each.are_probabilities or each.are_log_probabilities for each in outputs)
+        return self.inputs.task.scorer(
+            samples, Scoring(self.combine, len(outputs), self.inputs.classes, has_raw_logits)
+        )
 
     def _save_within_stage(self, checkpoint: Checkpoint, scorer: Scorer, skipped: list[bool], monitor: Monitor) -> None:
         columns = {name: torch.tensor(values) for name, values in scorer.columns().items()}
@@ -174,14 +167,16 @@ class OnlineLoop:
         scorer, saved = self._scorer(samples), checkpoint.within_stage
         skipped = self._resume_within_stage(saved, scorer, monitor) if monitor and saved else []
         rest, save_at = samples.take(slice(scorer.done, None)), time.monotonic() + SECONDS_BETWEEN_SAVES
-        for images in self.inputs.stream_batches(rest, self.cfg.TEST.BATCH_SIZE):
+        titles = [domain_title(*domain) for domain in stage.domains]
+        for batch in self.inputs.stream_batches(rest, self.config["TEST.BATCH_SIZE"]):
+            images = self.adapter.admit(batch)
             skipped += [checkpoint.busy_for > 0] * len(images)
             logits = self._answer(images, checkpoint)
-            if self.inputs.dataset.segments:
-                self._write_pictures(stage, samples, scorer.done, images, logits)
+            scorer.write_pictures(self.values.path.parent, titles, logits, images, self.unadapted)
             scorer.add(logits, images)
             self._watch(monitor, images, logits)
-            self.values.add(self.adapter.method, checkpoint.streamed, len(images), running := scorer.running())
+            running = scorer.running()
+            self.values.add(self.adapter.method, checkpoint.streamed, len(images), running)
             figures = "".join(f" {name} {value:.1f}%" for name, value in running.items())
             self.bar.set_description_str(stage.title + figures, refresh=False)
             self.bar.update(len(images))
@@ -189,13 +184,14 @@ class OnlineLoop:
                 self._save_within_stage(checkpoint, scorer, skipped, monitor)
                 save_at = now + SECONDS_BETWEEN_SAVES * max(1, time.monotonic() - now)
         checkpoint.peak_memory_mb = max(checkpoint.peak_memory_mb, device.peak_memory_mb(self.inputs.device))
-        return scorer.columns() | ({"skipped": np.array(skipped)} if self.cfg.TEST.STREAM_SPEED else {})
+        return scorer.columns() | ({"skipped": np.array(skipped)} if self.config["TEST.STREAM_SPEED"] else {})
 
-    def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Scorer:
+    def evaluate(self, samples: Samples, source: bool = False, monitor: Monitor | None = None) -> Columns:
         """Score without learning: the members as they are now, or as they were at the start."""
         scorer = self._scorer(samples)
-        for images in self.inputs.stream_batches(samples, self.evaluation_batch):
+        for batch in self.inputs.stream_batches(samples, self.evaluation_batch):
+            images = self.adapter.admit(batch)
             logits = self.unadapted(images) if source else self.adapter.logits(images)
             scorer.add(logits, images)
             self._watch(monitor, images, logits)
-        return scorer
+        return scorer.columns()

@@ -2,7 +2,6 @@
 
 import itertools
 import platform
-from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,18 +11,18 @@ import numpy as np
 import yaml
 
 from tta_plugins import __version__
+from tta_plugins.catalogue import BUILT_IN, run_name
+from tta_plugins.config.config import Config
 from tta_plugins.core.augment import in_one_size
 from tta_plugins.core.sample import MOST_IMAGES, are_typical, sample_size
 from tta_plugins.data.batches import Samples
-from tta_plugins.data.dataset import Dataset
-from tta_plugins.data.images import FileImages
 from tta_plugins.data.streams import choose_images, time_limit
-from tta_plugins.declarations import built_in
 from tta_plugins.errors import UserError
+from tta_plugins.metrics.scores import mean_error
 from tta_plugins.models.checkpoints import save
 from tta_plugins.models.filters import VIEW
 from tta_plugins.models.member import Member
-from tta_plugins.names import CLEAN, UNLABELLED, run_name
+from tta_plugins.names import CLEAN, UNLABELLED
 from tta_plugins.records import predictions, record, tuning
 from tta_plugins.report.formats import Grid
 from tta_plugins.run import device
@@ -40,7 +39,7 @@ def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     drawn = iter(inputs.batches(adapted_on.take(places), 1))
     first = next(drawn)
     images = in_one_size([first, *itertools.islice(drawn, sample_size(first) - 1)])
-    networks = loop.adapter.method.export(images[are_typical(images, images)])
+    networks = loop.adapter.method.export(loop.adapter.admit(images[are_typical(images, images)]))
     adapted = [next(module for module in network.modules() if isinstance(module, Member)) for network in networks]
     for number, (spec, member) in enumerate(zip(inputs.specs, adapted, strict=True)):
         stem = spec.provider.file_stem if loop.member_names.count(spec.title) == 1 else None
@@ -54,18 +53,6 @@ def save_members(loop: OnlineLoop, folder: Path, adapted_on: Samples) -> None:
     write_text(folder / "members.yaml", yaml.safe_dump(base, allow_unicode=True, sort_keys=False))
 
 
-def _prediction_rows(dataset: Dataset, checkpoint: Checkpoint, combine: str) -> Iterator[list[Any]]:
-    yield ["domain", "image", "prediction", "class", "label", "confidence"]
-    columns = checkpoint.columns()
-    rows = zip(*(columns[name] for name in ("domain", "index", combine, "label", "confidence")), strict=True)
-    for number, index, predicted, label, confidence in rows:
-        domain = checkpoint.domains[number]["name"]
-        images = dataset.domain(domain, 0)
-        assert isinstance(images, FileImages)
-        names = [dataset.class_names[c] if 0 <= c < dataset.classes else "" for c in (predicted, label)]
-        yield [domain, images.names[index], predicted, *names, "" if np.isnan(confidence) else f"{confidence:.4f}"]
-
-
 @cache
 def _versions() -> dict[str, str]:
     names = ("torch", "torchvision", "robustbench", "numpy", "timm", "transformers", "pillow")
@@ -73,25 +60,35 @@ def _versions() -> dict[str, str]:
     return {"tta_plugins": __version__, "python": platform.python_version()} | libraries
 
 
+def _built_in_parent(config: Config) -> str:
+    """The name of the built-in method that a user's own is a subclass of, if any."""
+    if config["MODEL.ADAPTATION"] in BUILT_IN:
+        return ""
+    names = [vars(kind).get("name") for kind in config.method.__mro__]
+    return next((str(name) for name in names if name in BUILT_IN), "")
+
+
 def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoint) -> None:
-    inputs, cfg = loop.inputs, loop.cfg
+    inputs, config, columns = loop.inputs, loop.config, checkpoint.columns()
     with replacing(folder / record.PREDICTIONS) as scratch:
-        scratch.write_bytes(predictions.to_bytes(checkpoint.columns()))
-    if not inputs.dataset.corruptions and not inputs.dataset.segments:  # the user's own images
-        write_csv(folder / "predictions.csv", _prediction_rows(inputs.dataset, checkpoint, loop.combine))
+        scratch.write_bytes(predictions.to_bytes(columns, inputs.task))
+    if not inputs.dataset.corruptions:  # the user's own images
+        lines = inputs.task.answer_lines(inputs.dataset, checkpoint.domains, columns, loop.combine)
+        if lines:
+            write_csv(folder / "predictions.csv", lines)
     trained = [parameter for parameter in loop.adapter.parameters() if parameter.requires_grad]
     member_images = max(checkpoint.streamed, 1) * len(inputs.members)
     content = {
         "format": record.FORMAT,
         "name": run_name(inputs.config.values),
         "title": inputs.config.title,
-        "metric": "error",
-        **{name: inputs.config.values[key] for name, key in record.STATED_KEYS.items()},
+        **inputs.task.record_fields(checkpoint.domains, inputs.class_names),
+        **{name: inputs.config[key] for name, key in record.STATED_KEYS.items()},
         "revision": inputs.config.revision,
         "earlier_revisions": sorted(set(checkpoint.revisions) - {inputs.config.revision}),
-        "mean_error": predictions.mean_error([domain["error"] for domain in checkpoint.domains]),
+        "mean_error": mean_error([domain["error"] for domain in checkpoint.domains]),
         "seconds": checkpoint.seconds,
-        "precision": "bfloat16" if cfg.MIXED_PRECISION else "float32",
+        "precision": "bfloat16" if config["MIXED_PRECISION"] else "float32",
         "device": device.describe(inputs.device),
         "tf32": device.tf32_in_use(inputs.device),
         "peak_memory_mb": checkpoint.peak_memory_mb,
@@ -108,13 +105,9 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         **described,
         "domains": checkpoint.domains,
     }
-    if inputs.dataset.segments:
-        mean_miou = predictions.mean_error([domain["miou"] for domain in checkpoint.domains])
-        content |= {"metric": "miou", "mean_miou": mean_miou, "class_names": inputs.class_names}
-    parents = [kind.declared.name for kind in inputs.config.method.__mro__ if "declared" in vars(kind)]  # type: ignore[attr-defined]
     optional = {
-        "parent": cfg.MODEL.ADAPTATION not in built_in() and next(filter(built_in().__contains__, parents), None),
-        "latex": cfg.DESC_LATEX,
+        "parent": _built_in_parent(config),
+        "latex": config["DESC_LATEX"],
         "classes": inputs.widened_classes,
         "time_limit": time_limit(inputs.config.values),
         "tuning": tuning.of_keys(inputs.config.values),
@@ -124,13 +117,13 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
 
 
 def clean_accuracies(inputs: Inputs) -> Grid:
-    if inputs.dataset.segments:
-        raise UserError("--check is for classifiers. Run `source` on clean frames instead.")
     images = inputs.dataset.domain(CLEAN, 0)
     if (images.labels == UNLABELLED).any():
-        raise UserError("--check needs clean images in class folders.")
+        raise UserError(
+            "--check needs clean images in class folders. For other data, run `source` on the clean domain."
+        )
     samples = Samples.of(images, choose_images(images.labels, inputs.stream, inputs.classes))
-    batches = inputs.batches(samples, max(inputs.cfg.TEST.BATCH_SIZE, 64))
+    batches = inputs.batches(samples, max(inputs.config["TEST.BATCH_SIZE"], 64))
     grid = Grid(f"Clean accuracy in %, on {len(samples):,} images", ["member", "measured", "published", "weights"], [])
     for spec, member in zip(inputs.specs, inputs.members, strict=True):
         member.requires_grad_(False)

@@ -1,21 +1,21 @@
 """What a run ran on, so that it is never resumed on, or passed off for, other weights, code or images."""
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
 from tta_plugins.config import registry
-from tta_plugins.config.loading import Config
+from tta_plugins.config.config import Config
 from tta_plugins.data import streams
 from tta_plugins.errors import StaleError
-from tta_plugins.migrate.states import format_1_inputs
 from tta_plugins.models.anatomy import is_transformer
 from tta_plugins.models.member import Member
 from tta_plugins.names import CLEAN
 from tta_plugins.records.record import Record, revision_label
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.plan import hyperparameters
+from tta_plugins.utils.code_hash import code_hash
 from tta_plugins.utils.files import fingerprint
-from tta_plugins.utils.imports import code_hash
 
 Domain = tuple[str, int]
 TO_RERUN = "Add --force to run it again, which keeps the old folder."
@@ -32,7 +32,7 @@ def _describe_member(member: Member) -> dict[str, Any]:
 
 def method_code(config: Config) -> str | None:
     """A built-in method has its revision instead."""
-    modules = {registry.reference_of(config.cfg.MODEL.ADAPTATION).partition(":")[0], config.method.__module__}
+    modules = {registry.reference_of(config["MODEL.ADAPTATION"]).partition(":")[0], config.method.__module__}
     own = sorted(module for module in modules if module.partition(".")[0] != "tta_plugins")
     return fingerprint(*map(code_hash, own)) if own else None
 
@@ -60,7 +60,7 @@ def _hashes(inputs: Inputs, pools: dict[Domain, str]) -> dict[str, Any]:
 
 def _describe_stream(inputs: Inputs, signatures: dict[Domain, list[bytes]]) -> dict[str, Any]:
     """`fingerprint` pins the exact samples and resets; runs that share a `design` differ by seed alone."""
-    split = list(inputs.cfg.OFFLINE.SPLIT) if inputs.stream.setting == "offline" else None
+    split = list(inputs.config["OFFLINE.SPLIT"]) if inputs.stream.setting == "offline" else None
     data = fingerprint(*chain(*signatures.values()))
     open_set = {"open_set": found} if (found := streams.open_set_design(inputs.config.values)) else {}
     samples = [inputs.samples(stage.domains) for stage in inputs.stages]
@@ -88,14 +88,14 @@ class Provenance:
             "stream": _describe_stream(inputs, signatures),
             "inputs": _hashes(inputs, pools),
         }
-        weights = fingerprint([member["weights_hash"] for member in self.described["members"]])
+        self.weights = fingerprint([member["weights_hash"] for member in self.described["members"]])
         # For a checkpoint: one fingerprint of what every stage depends on, then one of each stage.
         of_stages = [fingerprint([pools[domain] for domain in stage.domains]) for stage in inputs.stages]
-        self.fingerprints = [fingerprint(weights, self.described["inputs"] | {"images": None}), *of_stages]
-        self.as_in_format_1 = format_1_inputs(weights, [[signatures[d] for d in s.domains] for s in inputs.stages])
+        self.fingerprints = [fingerprint(self.weights, self.described["inputs"] | {"images": None}), *of_stages]
+        self.signatures_by_stage = [[signatures[domain] for domain in stage.domains] for stage in inputs.stages]
 
 
-def _checked(described: dict[str, Any]) -> dict[str, Any]:
+def _checked(described: Mapping[str, Any]) -> dict[str, Any]:
     design = described["stream"]["design"]
     weights = [member["weights_hash"] for member in described["members"]]
     facts = {"weights": weights, "images or labels": design["data"], "domains": design["corruptions"]}

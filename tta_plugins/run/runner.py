@@ -12,20 +12,24 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from tta_plugins.config.loading import Config
+from tta_plugins.catalogue import is_eta, run_name
+from tta_plugins.config.config import Config
 from tta_plugins.core.monitor import Monitor
 from tta_plugins.data import streams
 from tta_plugins.data.batches import Samples
 from tta_plugins.errors import UserError
-from tta_plugins.names import domain_title, is_eta, run_name
-from tta_plugins.records import predictions, record
+from tta_plugins.metrics import scores
+from tta_plugins.names import domain_title
+from tta_plugins.records import record
 from tta_plugins.report.summary import closing_text
 from tta_plugins.run import device, offline, outputs, plan
 from tta_plugins.run.checkpoint import Checkpoint
+from tta_plugins.run.folder import run_folder
 from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
 from tta_plugins.run.provenance import TO_RERUN, Provenance, caveats, require_current
 from tta_plugins.run.values import ValueLog
+from tta_plugins.tasks.task import Metric
 from tta_plugins.utils import console
 from tta_plugins.utils.files import remove_scratch, write_text
 
@@ -56,14 +60,12 @@ def move_aside(folder: Path) -> None:
         log.info("The earlier run is kept in %s", kept)
 
 
-def _log_domain(domain: dict[str, Any]) -> None:
+def _log_domain(domain: dict[str, Any], metric: Metric) -> None:
     title = domain_title(domain["name"], domain["severity"])
     if domain["error"] is None:
         log.info("%s: %d images without labels", title, domain["samples"])
-    elif "miou" in domain:
-        log.info("mIoU %% [%s]: %.2f%%", title, domain["miou"])
     else:
-        log.info("error %% [%s]: %.2f%%", title, domain["error"])
+        log.info("%s %% [%s]: %.2f%%", metric.word, title, domain[metric.name])
     if "rollbacks" in domain:
         figures = (domain[name] for name in ("steps", "rollbacks", "answered_by_adapted"))
         log.info("%s: %d steps, %d rollbacks; the adapted members answered %.0f%% of the images.", title, *figures)
@@ -71,10 +73,10 @@ def _log_domain(domain: dict[str, Any]) -> None:
 
 def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -> Samples:
     """Returns the images that were adapted on."""
-    cfg, samples = loop.cfg, loop.inputs.samples(stage.domains)
-    device.seed_all(cfg.RNG_SEED, checkpoint.stages_done)
+    config, samples = loop.config, loop.inputs.samples(stage.domains)
+    device.seed_all(config["RNG_SEED"], checkpoint.stages_done)
     log.info("resetting model" if stage.reset else "not resetting model")
-    if cfg.SETTING == "offline":
+    if config["SETTING"] == "offline":
         samples = offline.run_stage(loop, checkpoint, stage, samples)
     else:
         if stage.reset and not checkpoint.within_stage:
@@ -82,33 +84,32 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
             checkpoint.busy_for = 0
         monitor = Monitor(len(samples), loop.adapter.method)
         columns = loop.adapt(stage, samples, checkpoint, monitor)
-        if not loop.inputs.dataset.segments:
-            loop.inputs.require_class_order(stage.title, columns[loop.combine], columns["label"])
-        checkpoint.add_stage(stage, samples, columns, loop.combine, loop.take_activity(len(samples)))
+        loop.inputs.require_class_order(stage.title, columns)
+        checkpoint.add_stage(stage, samples, columns, config, loop.take_activity(len(samples)))
         loop.add_health(checkpoint.domains[-len(stage.domains) :], monitor, samples)
     if loop.inputs.clean:
-        error = predictions.errors(loop.evaluate(loop.inputs.clean).columns(), loop.combine)["error"]
+        error = scores.errors(loop.evaluate(loop.inputs.clean), loop.combine)["error"]
         for domain in checkpoint.domains[-len(stage.domains) :]:
             domain["clean_error"] = error
     return samples
 
 
 def _run_stages(loop: OnlineLoop, checkpoint: Checkpoint, folder: Path, warned: list[str]) -> None:
-    cfg, stages = loop.cfg, loop.inputs.stages
-    passes = cfg.OFFLINE.EPOCHS * cfg.OFFLINE.SPLIT[0] / 100 if cfg.SETTING == "offline" else 1
+    config, stages = loop.config, loop.inputs.stages
+    passes = config["OFFLINE.EPOCHS"] * config["OFFLINE.SPLIT"][0] / 100 if config["SETTING"] == "offline" else 1
     sizes = [round(len(loop.inputs.samples(stage.domains)) * passes) for stage in stages]
     visits, done = Counter(stage.title for stage in stages), sum(sizes[: checkpoint.stages_done])
     with console.progress(sum(sizes), initial=done, unit="image", smoothing=0) as loop.bar:
         for stage in stages[checkpoint.stages_done :]:
             adapted_on = _run_stage(loop, checkpoint, stage)
             weights_end_here = checkpoint.stages_done == len(stages) or stages[checkpoint.stages_done].reset
-            if cfg.MODEL.SAVE_ADAPTED and weights_end_here:
+            if config["MODEL.SAVE_ADAPTED"] and weights_end_here:
                 name = f"{stage.title}_stage{checkpoint.stages_done}" if visits[stage.title] > 1 else stage.title
                 outputs.save_members(loop, folder / "members" / name, adapted_on)
             checkpoint.warnings = list(dict.fromkeys(checkpoint.warnings + warned))
             checkpoint.save(None if weights_end_here else loop.adapter, loop.values)
             for domain in checkpoint.domains[-len(stage.domains) :]:
-                _log_domain(domain)
+                _log_domain(domain, config.task.metric)
 
 
 def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoint, folder: Path) -> None:
@@ -116,11 +117,11 @@ def _log_start(loop: OnlineLoop, described: dict[str, Any], checkpoint: Checkpoi
     log.info("%s on %s, in %s", run_name(config.values), ", ".join(loop.member_names), folder)
     tf32 = " and ".join(device.tf32_in_use(loop.inputs.device))
     log.info("Device: %s%s.", device.describe(loop.inputs.device), f", with TF32 in {tf32}" if tf32 else "")
-    for line in (plan.describe(config.cfg), *config.notes, *loop.inputs.notes, *loop.describe_members()):
+    for line in (plan.describe(config), *config.notes, *loop.inputs.notes, *loop.describe_members()):
         log.info("%s", line)
     if is_eta(config.values):
         log.info("EATA.FISHER_ALPHA is 0, so this is ETA, not EATA.")
-    if caveat := record.caveat({"dataset": config.cfg.CORRUPTION.DATASET} | described):
+    if caveat := record.caveat({"dataset": config["CORRUPTION.DATASET"]} | described):
         log.info("%s", caveat)
     if checkpoint.streamed or checkpoint.stages_done or checkpoint.epochs:
         epochs = len(checkpoint.epochs[1:])
@@ -131,14 +132,15 @@ def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]
     """From the latest stage back."""
     begun = checkpoint.stages_done + bool(checkpoint.epochs or checkpoint.within_stage)
     for stage in reversed(loop.inputs.stages[:begun]):
-        for images in loop.inputs.stream_batches(loop.inputs.samples(stage.domains), loop.cfg.TEST.BATCH_SIZE):
+        for images in loop.inputs.stream_batches(loop.inputs.samples(stage.domains), loop.config["TEST.BATCH_SIZE"]):
             yield from images
 
 
 def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list[str]) -> None:
     checkpoint = Checkpoint(folder / record.CHECKPOINT, origin.fingerprints)
-    checkpoint.resume(origin.as_in_format_1, loop.adapter, _images_so_far(loop, checkpoint))
-    loop.values, revision = ValueLog(folder, loop.cfg.LOGGER, checkpoint.logged), loop.inputs.config.revision
+    checkpoint.resume(origin, loop.config, loop.adapter, _images_so_far(loop, checkpoint))
+    loop.values = ValueLog(folder, loop.config["LOGGER"], checkpoint.logged)
+    revision = loop.config.revision
     if earlier := sorted(set(checkpoint.revisions) - {revision}):
         message = f"This run began under revision {earlier[0]} of its method and ends under revision {revision}."
         warnings.warn(message, stacklevel=1)
@@ -153,8 +155,9 @@ def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list
         raise
     outputs.write_record(folder, loop, origin.described, checkpoint)
     checkpoint.remove()
-    metric = record.METRICS["miou" if loop.inputs.dataset.segments else "error"]
-    if (mean := predictions.mean_error([domain[metric.name] for domain in checkpoint.domains])) is not None:
+    metric = loop.inputs.task.metric
+    mean = scores.mean_error([domain[metric.name] for domain in checkpoint.domains])
+    if mean is not None:
         log.info("mean %s: %.2f%%", metric.word, mean)
 
 
@@ -169,7 +172,7 @@ def _is_finished(folder: Path, origin: Provenance, revision: int) -> bool:
 
 def run(config: Config, force: bool = False) -> Path:
     """Run, resume, or find finished. With `force`, start again. Returns the run's folder."""
-    folder, revision = plan.run_folder(config), config.revision
+    folder, revision = run_folder(config), config.revision
     with console.holding_log() as earlier, console.logged_warnings() as warned, device.explaining_memory_errors():
         inputs = Inputs(config)
         origin = Provenance(inputs)

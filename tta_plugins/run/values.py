@@ -32,10 +32,9 @@ class ValueLog:
     def add(self, method: EnsembleMethod, streamed: int, images: int, running: dict[str, float]) -> None:
         """Takes what the method and its members' methods have logged, with the mean of a name that came twice."""
         self.step += 1
-        for member, part in (("", method), *enumerate(getattr(method, "methods", ()))):
-            for name, (total, count) in part._logged.items():
-                self._held.append((self.step, streamed, images, name, member, total / count if count > 1 else total))
-            part._logged.clear()
+        self._held += [
+            (self.step, streamed, images, name, member, value) for member, name, value in method._take_logged()
+        ]
         for name, value in running.items() if self._board else ():
             self._board.add_scalar(f"running {name}", value, self.step)
         if len(self._held) >= _HELD:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tta_plugins.config import registry
+from tta_plugins.config.config import Config
 from tta_plugins.config.files import Layer, as_list, find_config, flatten, read_layers, read_mapping
-from tta_plugins.config.loading import Config, load_config
+from tta_plugins.config.loading import load_config
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.method import Method
 from tta_plugins.declarations import argument_defaults
@@ -19,7 +20,7 @@ from tta_plugins.names import OPTIM_FIELDS
 from tta_plugins.records import record
 from tta_plugins.report.collect import PLANS, write_grid
 from tta_plugins.run import runner
-from tta_plugins.run.plan import run_folder
+from tta_plugins.run.folder import run_folder
 from tta_plugins.utils.console import exit_status
 from tta_plugins.utils.files import write_text
 
@@ -114,7 +115,7 @@ class Job:
     @property
     def gpu(self) -> int | None:
         """The number that its DEVICE names, if any."""
-        number = self.config.values["DEVICE"].partition(":")[2]
+        number = self.config["DEVICE"].partition(":")[2]
         return int(number) if number else None
 
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from tta_plugins.config.loading import Config
+from tta_plugins.config.config import Config
 from tta_plugins.errors import StaleError, UserError
 from tta_plugins.records import record
 from tta_plugins.report import ablations, tables

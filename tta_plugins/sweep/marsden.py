@@ -16,9 +16,9 @@ import yaml
 from torch import Tensor
 from yacs.config import CfgNode
 
+from tta_plugins.config.config import Config
 from tta_plugins.config.files import nest
 from tta_plugins.config.keys import CORE, method_keys
-from tta_plugins.config.loading import Config
 from tta_plugins.core import losses
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.names import CLEAN
@@ -27,7 +27,7 @@ from tta_plugins.run.inputs import Inputs
 from tta_plugins.run.loop import OnlineLoop
 from tta_plugins.utils.console import log
 from tta_plugins.utils.files import user_path
-from tta_plugins.utils.imports import robustbench_requirements
+from tta_plugins.utils.robustbench import robustbench_requirements
 
 _NEEDS = ("einops", "iopath", "open_clip", "webdataset")
 _BARE_PACKAGES = ("augmentations", "datasets", "models", "utils")  # no __init__.py, so installed namesakes would win
@@ -74,7 +74,7 @@ def enter(checkout: Path) -> Any:
 
 def host_values(config: Config) -> dict[str, Any]:
     """Our keys in the host's spelling. Call it before `enter`, which changes the working directory."""
-    values, cfg = dict(config.values), config.cfg
+    values = dict(config.values)
     refused = [f"{key} {values[key]}" for key in _NOT_IN_HOST if values[key] != CORE[key].default]
     for key, ours in (("SETTING", "offline"), ("CORRUPTION.SUBSET", "balanced"), ("PEER", "tent"), ("PEER", "cotta")):
         if values[key] == ours:
@@ -85,10 +85,10 @@ def host_values(config: Config) -> dict[str, Any]:
     if not (family and dataset.severities):
         raise UserError(f"The framework has no data set {dataset.name}: only CIFAR-10-C, CIFAR-100-C, ImageNet-C.")
     values["CORRUPTION.DATASET"] = f"{family}_c"
-    values["CORRUPTION.TYPE"] = ["none" if name == CLEAN else name for name in cfg.CORRUPTION.TYPE]
+    values["CORRUPTION.TYPE"] = ["none" if name == CLEAN else name for name in config["CORRUPTION.TYPE"]]
     if dataset.standard_count != -1:  # to the host, -1 is the standard count
         counts = {dataset.standard_count: -1, -1: dataset.images}
-        values["CORRUPTION.NUM_EX"] = counts.get(cfg.CORRUPTION.NUM_EX, cfg.CORRUPTION.NUM_EX)
+        values["CORRUPTION.NUM_EX"] = counts.get(config["CORRUPTION.NUM_EX"], config["CORRUPTION.NUM_EX"])
     return values | {key: str(user_path(values[key]).resolve()) for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR")}
 
 
@@ -107,11 +107,12 @@ def run(checkout: Path, config: Config) -> None:
         loop = OnlineLoop(Inputs(config))
     conf = enter(checkout)
     registry = import_module("utils.registry").ADAPTATION_REGISTRY
-    name = config.cfg.MODEL.ADAPTATION.rpartition(":")[2].lower()
+    name = config["MODEL.ADAPTATION"].rpartition(":")[2].lower()
     name = f"tta_plugins_{name}" if name in registry.registered_names() else name
 
     def guest(images: Tensor) -> Tensor:
-        return losses.combine(loop.adapter.step(images.to(loop.inputs.device)), loop.combine).to(images.device)
+        logits = loop.adapter.step(loop.adapter.admit(images.to(loop.inputs.device)))
+        return losses.combine(logits, loop.combine).to(images.device)
 
     def construct(**offered: Any) -> Any:
         vars(guest)["reset"] = loop.adapter.reset  # all else that the host's runner uses of a method
@@ -126,7 +127,7 @@ def run(checkout: Path, config: Config) -> None:
         conf._C.setdefault(section, CfgNode(node) if isinstance(node, dict) else node)  # so that its log shows our keys
     # The host sets up its log only if the root logger has no handler, so ours move down to our own logger.
     log.handlers, log.propagate, logging.root.handlers = logging.root.handlers, False, []
-    device.seed_all(config.cfg.RNG_SEED)  # the host leaves seed 0 unseeded
+    device.seed_all(config["RNG_SEED"])  # the host leaves seed 0 unseeded
     with tempfile.TemporaryDirectory() as scratch, device.explaining_memory_errors():
         path = Path(scratch, f"{name}.yaml")
         path.write_text(yaml.safe_dump(known_to(conf._C, nest(values | {"DESC": ""}))), encoding="utf-8")

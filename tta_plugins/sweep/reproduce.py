@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tta_plugins.catalogue import run_name
 from tta_plugins.config.files import PACKAGED_CONFIGS, Layer
 from tta_plugins.data.registry import facts_of
 from tta_plugins.errors import UserError, choose
-from tta_plugins.names import run_name
 from tta_plugins.records.record import revision_label
 from tta_plugins.report import published
 from tta_plugins.report.comparison import Row, grouped
@@ -53,7 +53,7 @@ def plan(typed: str, overrides: Layer, methods: list[str]) -> Reproduction:
     rows = {place: run_name(job.config.values) for place, job in standard.items()}
     wanted = {*setting.first, *(choose("method", method, rows.values()) for method in methods or rows.values())}
     jobs, failures = plan_sweep(file, overrides)
-    files = {standard[place].config.values["MODEL.ADAPTATION"] for place, row in rows.items() if row in wanted}
+    files = {standard[place].config["MODEL.ADAPTATION"] for place, row in rows.items() if row in wanted}
     launch.raise_failures({title: why for title, why in failures.items() if Path(title.split()[0]).stem in files})
     jobs = [job for job in jobs if rows[job.place[0]] in wanted]
     changed = {rows[job.place[0]]: _changed_keys(job, standard[job.place[0]]) for job in jobs}

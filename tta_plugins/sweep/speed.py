@@ -41,7 +41,7 @@ class Measurement(NamedTuple):
 
 def _warm_up_and_timed(inputs: Inputs, steps: int) -> tuple[Samples, Samples]:
     """From the first domain, which repeats if it is too short."""
-    samples, size = inputs.samples(inputs.stages[0].domains), inputs.cfg.TEST.BATCH_SIZE
+    samples, size = inputs.samples(inputs.stages[0].domains), inputs.config["TEST.BATCH_SIZE"]
     positions = np.arange((steps + 1) * size) % len(samples)
     return samples.take(positions[:size]), samples.take(positions[size:])
 
@@ -65,13 +65,13 @@ def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
 def measure_marsden(checkout: Path, path: Path, layers: list[Layer], steps: int) -> Measurement | None:
     """The framework's own class on each of the same members and batches; None if it has no such method."""
     config = load_config(path, *layers, _WITHOUT_OUR_SWITCHES)
-    inputs, values, size = Inputs(config), marsden.host_values(config), config.cfg.TEST.BATCH_SIZE
+    inputs, values, size = Inputs(config), marsden.host_values(config), config["TEST.BATCH_SIZE"]
     parts = _warm_up_and_timed(inputs, steps)
     warm_up, timed = ([images.contiguous() for images in inputs.batches(part, size)] for part in parts)
     source = [(images.contiguous(),) for images in inputs.batches(inputs.source, size)] if inputs.source else []
     conf = marsden.enter(checkout)
     registry = import_module("utils.registry").ADAPTATION_REGISTRY
-    name = config.cfg.MODEL.ADAPTATION
+    name = config["MODEL.ADAPTATION"]
     name = next((theirs for theirs, ours in PEERS_NAMES.items() if ours == name), name)
     if name not in registry.registered_names():
         return None
@@ -109,7 +109,7 @@ def speed_table(
     cases: Sequence[tuple[Path, list[Layer]]], precisions: Sequence[str], steps: int, checkout: Path | None
 ) -> Grid:
     """Each case is a config and its overrides."""
-    sizes = [load_config(path, *layers).cfg.TEST.BATCH_SIZE for path, layers in cases]
+    sizes = [load_config(path, *layers)["TEST.BATCH_SIZE"] for path, layers in cases]
     references = ["first", "Marsden"] if checkout else ["first"]
     header = ["method", "batch", "loop", "images/s", *(f"x {name}" for name in references), "memory (MB)", "outside"]
     notes = ["`x first` compares with the first row.", "`outside` is the share of the time spent loading and scoring."]

@@ -13,17 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tta_plugins.config.config import Config
 from tta_plugins.config.files import Layer
-from tta_plugins.config.loading import Config, load_config
+from tta_plugins.config.loading import load_config
 from tta_plugins.data import streams
 from tta_plugins.data.batches import Samples, choose_source, in_stream
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.errors import UserError
+from tta_plugins.metrics.scores import mean_error
 from tta_plugins.names import HELD_OUT, UNLABELLED
 from tta_plugins.records import record, tuning
 from tta_plugins.report import summary
 from tta_plugins.report.formats import Grid
-from tta_plugins.run.plan import dataset_of, hyperparameters, request_of, run_folder
+from tta_plugins.run.folder import run_folder
+from tta_plugins.run.plan import dataset_of, hyperparameters, request_of
 from tta_plugins.sweep.grid import Entry, Job, Methods, methods_in, read_sweep
 from tta_plugins.utils.files import fingerprint, write_text
 
@@ -68,14 +71,14 @@ def _labels(config: Config, dataset: Dataset, names: list[str]) -> list[np.ndarr
 def _has_held_out(config: Config, dataset: Dataset) -> bool:
     extra = list(config.dataset.extra_corruptions)
     try:
-        return set(extra).isdisjoint(config.values[TYPE]) and bool(_labels(config, dataset, extra))
+        return set(extra).isdisjoint(config[TYPE]) and bool(_labels(config, dataset, extra))
     except UserError:
         return False
 
 
 def _other_images(config: Config, images: int) -> Split:
-    first, count = config.values[OFFSET], config.values[COUNT]
-    left = images - first - count if count > 0 and config.values[SUBSET] == "first" else 0
+    first, count = config[OFFSET], config[COUNT]
+    left = images - first - count if count > 0 and config[SUBSET] == "first" else 0
     if left >= max(1, TUNING_FRACTION * count):
         return Split(config, {OFFSET: first + count, COUNT: min(count, left)}, {})
     if first:
@@ -94,12 +97,12 @@ def _as_asked(config: Config, asked: Config, keys: Layer) -> Split:
     split = Split(config, {key: asked.values[key] for key in (*keys, COUNT)}, {})
     if not tuning.meets_tuning_data(config.values | split.tuned_keys()):
         return split
-    if asked.values[OFFSET] <= config.values[OFFSET] or config.values[SUBSET] != "first":
+    if asked.values[OFFSET] <= config[OFFSET] or config[SUBSET] != "first":
         raise UserError(
             "The tuning data would overlap the test stream. Name other domains with --on, or set CORRUPTION.OFFSET "
             "beyond the test images, with CORRUPTION.SUBSET first."
         )
-    return Split(config, split.for_tuning, {COUNT: asked.values[OFFSET] - config.values[OFFSET]})
+    return Split(config, split.for_tuning, {COUNT: asked.values[OFFSET] - config[OFFSET]})
 
 
 def _check_labels(split: Split, dataset: Dataset, needs_labels: bool) -> None:
@@ -190,10 +193,10 @@ def _split(load: Load, asked: Layer, rule: str) -> Split:
     config = load()
     if rule == "kappa" and len(config.member_items()) < 2:
         raise UserError("Kappa is the agreement of two or more members. For one, choose --by spread.")
-    if config.cfg.SETTING == "offline":
+    if config["SETTING"] == "offline":
         raise UserError("SETTING offline has a validation split of its own. Compare its settings with `sweep`.")
     # A config for all of a domain's images means, after an offset, all that are left.
-    takes_all = OFFSET in asked and config.values[COUNT] == config.dataset.images
+    takes_all = OFFSET in asked and config[COUNT] == config.dataset.images
     return choose_split(config, load(asked, {COUNT: "-1"} if takes_all else {}), asked, rule == "error")
 
 
@@ -226,7 +229,7 @@ def _require_no_leak(search: Search) -> None:
     for trial in search.trials if search.jobs else ():
         for config in (job.config for job in trial.jobs.values()):
             if config.needs_source:
-                pairs[config.values[SEED], config.values["SOURCE.NUM_SAMPLES"]] = config, trial.config
+                pairs[config[SEED], config["SOURCE.NUM_SAMPLES"]] = config, trial.config
     for pair in pairs.values():
         require_other_source_images(*pair)
 
@@ -275,10 +278,9 @@ def require_ours(searches: list[Search]) -> None:
 def _score(trial: Trial, rule: str) -> float:
     """The mean over its seeds."""
     records = [record.read(folder / record.RESULTS) for folder in trial.jobs]
-    return fmean(
-        found[f"mean_{found['metric']}"] if rule == "error" else summary.means(found["domains"])[rule] or 0
-        for found in records
-    )
+    if rule == "error":
+        return fmean(mean_error([domain[found["metric"]] for domain in found["domains"]]) or 0 for found in records)
+    return fmean(summary.means(found["domains"])[rule] or 0 for found in records)
 
 
 def _at_an_edge(search: Search, winner: Trial) -> list[str]:
@@ -314,8 +316,9 @@ def decide(search: Search, current: list[Job], failures: dict[str, str], rule: s
     finite = [number for number, score in enumerate(scores) if not math.isnan(score)]
     if not finite:
         return False
-    measure = "miou" if rule == "error" and search.split.config.dataset.segments else rule
-    best = (min if measure == "error" else max)(finite, key=scores.__getitem__)
+    metric = search.split.config.task.metric
+    measure = metric.name if rule == "error" else rule
+    best = (min if rule == "error" and metric.sign > 0 else max)(finite, key=scores.__getitem__)
     winner, keys = search.trials[best], list(dict.fromkeys(key for trial in search.trials for key in trial.values))
     rows = [
         [*(str(trial.values.get(key, "")) for key in keys), "diverged" if math.isnan(score) else f"{score:.3f}"]

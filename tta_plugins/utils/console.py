@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tta_plugins.errors import UserError
-from tta_plugins.utils import imports
+from tta_plugins.utils.code_hash import users_packages
 
 log = logging.getLogger("tta_plugins")
 _FORMAT = logging.Formatter("[%(asctime)s] [%(filename)s: %(lineno)4d]: %(message)s", "%y/%m/%d %H:%M:%S")
@@ -38,7 +38,7 @@ class _LogFile(logging.FileHandler):
 def _is_wanted(line: logging.LogRecord) -> bool:
     """Ours, the user's own code's, and other libraries' warnings."""
     is_library = Path(line.pathname).is_relative_to(sys.base_prefix) or "-packages" in line.pathname
-    is_own = line.name.partition(".")[0] in ("tta_plugins", "root", *imports.users_packages())
+    is_own = line.name.partition(".")[0] in ("tta_plugins", "root", *users_packages())
     return is_own or not is_library or line.levelno >= logging.WARNING
 
 

@@ -41,14 +41,9 @@ def kappa(members: np.ndarray) -> float | None:
     return float(np.mean(values)) if values else None
 
 
-def has_collapsed(predicted: np.ndarray, classes: int, are_pixels: bool = False) -> bool:
-    """As when one class takes 93% of the predictions among two, 45% among ten, or a third among a thousand.
-
-    A background may really take most pixels, so there it must take nearly all.
-    """
-    if len(predicted) < LEAST_TO_JUDGE:
-        return False
-    return class_concentration(predicted, classes) > (0.98 if are_pixels else max(0.1, 1.5 / classes))
+def has_collapsed(predicted: np.ndarray, classes: int, threshold: float) -> bool:
+    """`threshold` is a class concentration, which the task gives."""
+    return len(predicted) >= LEAST_TO_JUDGE and class_concentration(predicted, classes) > threshold
 
 
 LEAST_SAMPLES = 12

@@ -19,7 +19,7 @@ LINTING = ["import-linter", "mypy", "ruff", "types-PyYAML", "types-requests"]
 
 setup(
     name="tta_plugins",
-    version="0.2.0",
+    version="0.3.0",
     description="CLESP, an ensemble method for test-time adaptation, inside a benchmark",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -109,6 +109,14 @@ def demo_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def model(demo_cache):
+    """A small trained classifier of the demo's digits."""
+    from tta_plugins.models.demo import demo_member
+
+    return demo_member("deep", demo_cache / "demo", None).network
+
+
+@pytest.fixture
 def demo(demo_cache):
     """The words for a short run of a demo config."""
 

@@ -13,8 +13,11 @@ from torch import nn
 
 from tta_plugins.core.adapter import Adapter, Schedule
 from tta_plugins.core.ensemble import PerMember, Unadapted
+from tta_plugins.data.digits import as_images
 
 ROOT = Path(__file__).resolve().parents[1]
+CIFAR = ("--cfg", "cfgs/cifar10c/source.yaml", "MODEL.MEMBERS", "python:helpers:network", "CORRUPTION.TYPE", "fog")
+IMAGENET = ("--cfg", "cfgs/imagenetc/source.yaml", "MODEL.MEMBERS", "python:helpers:thousand", "CORRUPTION.TYPE", "fog")
 QUICK = {
     "cotta": {"views": 2},
     "memo": {"views": 2},
@@ -151,3 +154,83 @@ def save_tiny_clip(folder, kind="clip", side=32):
     for part in (model, tokenizer, pictures):
         part.save_pretrained(folder)
     return model.eval(), tokenizer, pictures
+
+
+def interrupt(monkeypatch, after, error=KeyboardInterrupt):
+    """Fail once, when the method has seen `after` batches."""
+    forward, calls = Adapter.step, []
+
+    def failing(self, images):
+        calls.append(len(images))
+        if len(calls) == after + 1:
+            raise error
+        return forward(self, images)
+
+    monkeypatch.setattr(Adapter, "step", failing)
+    return calls
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("executed",)
+
+
+def first_batch(words, **more):
+    from tta_plugins.config.loading import load_config
+    from tta_plugins.run.inputs import Inputs
+
+    inputs = Inputs(load_config(words[1], dict(zip(words[2::2], words[3::2], strict=True)), more))
+    samples = inputs.samples(inputs.stages[0].domains)
+    return next(iter(inputs.batches(samples, 64))), samples.labels
+
+
+def write_imagenet(count, size=(24, 20)):
+    from tta_plugins.data.imagenet import robustbench_list
+
+    paths = [Path("data/ImageNet-C/fog/5", name) for name in robustbench_list()[:count]]
+    for number, path in enumerate(paths):
+        write_image(path, number, size)
+    return paths
+
+
+def serve(model, batch, size=64):
+    with torch.no_grad():
+        return torch.cat([model(part) for part in batch.split(size)])
+
+
+def error(scores, labels):
+    return 100 * (scores.argmax(1) != labels).float().mean().item()
+
+
+def corrupted_digits(corruption, held_out=True):
+    found = as_images(corruption, 5, held_out)
+    return torch.tensor(found.pixels).permute(0, 3, 1, 2) / 255, torch.tensor(found.labels)
+
+
+def error_of(model, batch, labels, size=100):
+    return error(serve(model, batch, size), labels)
+
+
+def write_colours(domain="data/day", count=4):
+    for name in ("red", "green", "blue"):
+        Path(domain, name).mkdir(parents=True)
+        for number in range(count):
+            Image.new("RGB", (32, 32 + number), name).save(f"{domain}/{name}/{number}.png")
+
+
+def segmenter(classes=3, width=4):
+    torch.manual_seed(width)
+    head = nn.Conv2d(width, classes, 1, bias=False)
+    nn.init.normal_(head.weight, std=3)
+    return nn.Sequential(nn.Conv2d(3, width, 3, 2, 1, bias=False), nn.BatchNorm2d(width), head).eval()
+
+
+def write_frames(root, domain="day", count=4, masks=True):
+    for number in range(count):
+        write_image(Path(root, domain, f"images/{number}.png"), number, (40, 32))
+        if masks:
+            mask = Image.fromarray(np.random.default_rng(number).choice(np.uint8([0, 1, 2, 255]), (32, 40)))
+            if number % 2:
+                mask.putpalette(bytes(range(256))[::-1] * 3)
+            Path(root, domain, "masks").mkdir(exist_ok=True)
+            mask.save(Path(root, domain, f"masks/{number}.png"))

@@ -96,6 +96,7 @@ class Stateful(nn.Module):
         for held in optimizers_of(self).values():
             if isinstance(held, Optimizer):
                 state = held.state_dict()
+                held.state.clear()
                 for group in held.param_groups:
                     group["params"][:] = [moved.get(weight, weight) for weight in group["params"]]
                 held.load_state_dict(state)  # which takes the state to where the parameters now are

@@ -39,6 +39,8 @@ class FrozenPseudoLabel(PseudoLabel):
         threshold: The least confidence to learn from.
     """
 
+    least_images = 1
+
     def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
         super().__init__(model, optim, **options)
         use_statistics(model, None)

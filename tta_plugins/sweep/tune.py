@@ -65,7 +65,7 @@ def take_request(given: Layer, domains: str | None) -> Layer:
 
 
 def _labels(config: Config, dataset: Dataset, names: list[str]) -> list[np.ndarray]:
-    return [dataset.domain(name, config.stream.levels[0]).labels for name in names]
+    return [dataset.domain(name, config.stream.levels[0]).stored_labels for name in names]
 
 
 def _has_held_out(config: Config, dataset: Dataset) -> bool:

@@ -1,0 +1,4 @@
+_BASE_: cfgs/segmentation_folder/clesp_plus.yaml
+DATA_DIR: frames
+MODEL:
+  MEMBERS: python:segmenter:build

@@ -142,9 +142,10 @@ class CLESP(EnsembleMethod):
         has_moved = self.optimizer.state or isinstance(self.optimizer, SGD)  # which may keep no state
         unadapted = self._unadapted_logits(images) if has_moved else adapted
         evenness = self.rollback.count(adapted, unadapted, len(images))
-        is_ahead, has_collapsed = evenness.adapted > evenness.unadapted, self.rollback.has_collapsed(evenness)
-        self.log(rollback=has_collapsed, answered_by_adapted=is_ahead)
-        return adapted if is_ahead else unadapted, has_collapsed
+        is_trusted = bool(has_moved) and not self.rollback.speaks_against_adapted(evenness)
+        has_collapsed = self.rollback.has_collapsed(evenness)
+        self.log(rollback=has_collapsed, answered_by_adapted=is_trusted)
+        return adapted if is_trusted else unadapted, has_collapsed
 
     # The rest saves memory, and changes no answer.
 

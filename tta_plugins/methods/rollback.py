@@ -43,11 +43,11 @@ class Rollback(nn.Module):
     def has_collapsed(self, evenness: Evenness) -> bool:
         return evenness.adapted < self.guard * evenness.unadapted
 
-    def speaks_against_adapted(self) -> bool:
+    def speaks_against_adapted(self, evenness: Evenness | None = None) -> bool:
         """A tie does not. After a reset the counts are equal, and say nothing of the step that was taken since."""
-        if not self.votes.started:
+        if evenness is None and not self.votes.started:
             return False
-        evenness = self._evenness()
+        evenness = evenness or self._evenness()
         return evenness.adapted < evenness.unadapted
 
     def unadapted_votes(self) -> Tensor:

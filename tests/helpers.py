@@ -27,6 +27,7 @@ QUICK = {
     "vte": {"views": 4},
     "zero": {"views": 4},
     "foa": {"population": 4},
+    "colearn": {"encoder": nn.Flatten()},
 }
 
 

@@ -81,6 +81,7 @@ BATCH_ALPHA = option("BN.ALPHA", 0.1, low=0, high=1)
 ENTROPY_MARGIN = option("EATA.MARGIN_E0", 0.4, above=0)
 TEACHER_MOMENTUM = option("M_TEACHER.MOMENTUM", 0.999, low=0, high=1)
 FREEZE_TOP_LAYERS = option("SAR.FREEZE_TOP_LAYERS", True)
+ENCODER: Any = option("MODEL.ENCODER", "")
 MIRROR: Any = option("CLESP_PLUS.FLIP", False)  # of ours, and of the control that has its views
 
 

@@ -13,4 +13,5 @@ CORRUPTION:
 TEST:
   BATCH_SIZE: 200
 CLESP_PLUS:
+  PASSES: 3  # about as much work as its control, ROID with views, does
   FLIP: True  # a mirror changes none of these classes

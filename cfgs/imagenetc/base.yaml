@@ -17,4 +17,5 @@ OPTIM:
   METHOD: SGD
   LR: 2.5e-4
 CLESP_PLUS:
+  PASSES: 3  # about as much work as its control, ROID with views, does
   FLIP: True  # a mirror changes none of these classes

@@ -7,4 +7,5 @@ CORRUPTION:
   SEVERITY: [5, 4, 3, 2, 1]
   NUM_EX: -1
 CLESP_PLUS:
+  PASSES: 1.25
   FLIP: False

@@ -43,7 +43,9 @@ def test_clesp_takes_the_same_step_in_chunks(options):
 
 def test_clesp_plus_holds_one_members_graph():
     batch = images(64, side=32)
-    three, one = (CLESPPlus(networks, watch_skew=False, sharpness=0) for networks in (members(), members()[-1:]))
+    three, one = (
+        CLESPPlus(networks, watch_skew=False, sharpness=0, passes=3) for networks in (members(), members()[-1:])
+    )
     assert most_saved(three, batch) == most_saved(one, batch) > 0
 
 

@@ -6,7 +6,6 @@ import torch
 from helpers import images, members
 
 from tta_plugins import CLESPPlus, Optim, adapt
-from tta_plugins.methods import clesp_plus, stream_tests
 
 VIEWS = {"MODEL.ADD_VIEWS": True}
 
@@ -18,16 +17,16 @@ def test_a_baseline_given_the_views_learns_as_it_does_without(demo, finish):
     assert not runs[0].predicts_as(runs[1])
 
 
-def test_views_and_weights_are_those_of_clesp_plus(monkeypatch):
-    """Without BatchNorm, centring and the source candidate, nothing else tells the two apart."""
-    monkeypatch.setattr(clesp_plus, "CENTRING", 0)
-    monkeypatch.setattr(clesp_plus, "CANDIDATES", ("tapered", "despeckled", "restored"))
-    monkeypatch.setattr(clesp_plus, "FAR", 10)
-    monkeypatch.setattr(stream_tests, "SOURCE", "tapered")
+def test_views_and_scores_are_those_of_clesp_plus():
+    """Without BatchNorm and head starts, nothing else tells the two apart."""
     networks = members(2, norm=lambda width: torch.nn.GroupNorm(2, width))
+    batch = torch.rand(64, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     control, ours = adapt(networks, "source", **VIEWS), CLESPPlus(networks, Optim(lr=0), watch_skew=False)
-    for seed in range(3):
-        torch.testing.assert_close(control(images(seed=seed)), ours(images(seed=seed)))
+    ours(batch)
+    with torch.no_grad():
+        logits = [ours._run(0, name, batch).logits.mean((1, 2)) for name in ours.scores if name != "source"]
+    weights = (30 * torch.tensor([score for name, score in ours.scores.items() if name != "source"])).softmax(0)
+    torch.testing.assert_close(control(batch), sum(map(torch.mul, weights, logits)), atol=1e-3, rtol=0)
 
 
 def test_roid_corrects_its_prior_once_after_the_views_are_weighed():

@@ -19,7 +19,7 @@ def test_a_checkpoint_of_format_1_still_resumes(finish, monkeypatch):
     calls = interrupt(monkeypatch, after=2)
     resumed = finish("--cfg", "run.yaml")
     assert calls == [64] and [domain["name"] for domain in resumed.record["domains"]] == ["snow", "fog"]
-    assert resumed.record["earlier_revisions"] == [1] and "clesp_plus (revisions 1 and 4)" in resumed.out
+    assert resumed.record["earlier_revisions"] == [1] and "clesp_plus (revisions 1 and 5)" in resumed.out
 
 
 def test_a_checkpoint_of_format_2_still_resumes(finish, monkeypatch):

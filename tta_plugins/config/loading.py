@@ -12,7 +12,7 @@ from tta_plugins.config.files import Layer, find_config, is_shipped, read_layers
 from tta_plugins.core.ensemble import require_members
 from tta_plugins.core.method import Method
 from tta_plugins.data.registry import dataset_class, dataset_name
-from tta_plugins.declarations import MIRROR, Option, argument_defaults
+from tta_plugins.declarations import Option, argument_defaults
 from tta_plugins.errors import UserError, explaining, unknown
 from tta_plugins.names import OPTIM_FIELDS
 from tta_plugins.records import tuning
@@ -164,8 +164,9 @@ def _is_in_use(key: str, values: Layer) -> bool:
 
 
 def _notes(chosen: Layer, in_use: Layer) -> tuple[str, ...]:
-    # Whether a mirror keeps the classes is stated for a data set, whatever the method.
-    notes = [f"{key} has no effect on this run." for key in chosen if key not in in_use and key != MIRROR.key]
+    # The keys of CLESP+ are stated for a data set, whatever the method.
+    idle = [key for key in chosen if key not in in_use and not key.startswith("CLESP_PLUS.")]
+    notes = [f"{key} has no effect on this run." for key in idle]
     optimizer = in_use["OPTIM.METHOD"]
     if chosen.get("OPTIM.METHOD", optimizer) != optimizer:
         notes.append(f"{in_use['MODEL.ADAPTATION']} is defined over {optimizer}, and runs with that.")

@@ -83,6 +83,10 @@ class PerMember(EnsembleMethod):
             method.set_task(task)
         self.task = task
 
+    def prepare(self, images: Tensor) -> None:
+        for method in self.methods:
+            method.prepare(images)
+
     def adapt(self, images: Tensor) -> Tensor:
         return stacked(method.adapt(images).detach() for method in self.methods)
 

@@ -83,6 +83,9 @@ class Method(Stateful, ABC):
         task.require_method(self, type(self).__name__)
         self.task = task
 
+    def prepare(self, images: Tensor) -> None:
+        """Called with the first batch of each shape, after `set_task`. It may try things, and must learn nothing."""
+
     def reset(self) -> None:
         """Return to the state that the constructor left."""
         self.load_state_dict(self._start)
@@ -98,6 +101,14 @@ class Method(Stateful, ABC):
     def verdict(self) -> str | None:
         """Its own judgement of whether adapting "helps" or "hurts", or "unsure". With None, `health` judges."""
         return None
+
+    def describe_conditions(self) -> list[dict[str, Any]]:
+        """For `health`, if it tells kinds of image apart: each one's number as `condition`, from the commonest."""
+        return []
+
+    def conditions_of(self, images: Tensor) -> list[int]:
+        """That number for each image."""
+        return [0] * len(images)
 
     def export(self, images: Tensor) -> list[nn.Module]:
         """Ordinary copies of `networks` that keep the adaptation, with statistics from these images of the stream."""
@@ -138,6 +149,7 @@ class Method(Stateful, ABC):
             task, dtype = checks.try_networks(self.networks(), images)
             if not self._admitted:
                 self.set_task(task)
+            self.prepare(images.to(dtype))
             self._admitted[kind] = dtype
         return images.to(self._admitted[kind], copy=images.is_inference())
 

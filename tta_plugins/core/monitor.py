@@ -119,7 +119,10 @@ class Monitor(nn.Module):
 
     def _verdict(self, chosen: Chosen) -> str:
         adapted, source = self._sample(chosen)
-        return health.verdict(adapted, source, self.classes, self._minds_order)
+        has_changed = len(source.predicted) and np.mean(adapted.predicted != source.predicted) > health.LEAST_CHANGED
+        if own := self.own_verdict():
+            return own if has_changed or not len(source.predicted) else "unsure"
+        return health.verdict(adapted, source, self.classes, self._minds_order, self.task.has_even_classes)
 
     def _has_collapsed(self, predicted: np.ndarray) -> bool:
         threshold = self.task.collapse_threshold(max(self.classes, 1))
@@ -138,7 +141,7 @@ class Monitor(nn.Module):
             "kappa": health.kappa(members) if len(rows) else None,
             "source_confidence": 100 * float(source.confidence.mean()) if len(source.confidence) else None,
             "collapsed": self._has_collapsed(predicted),
-            "verdict": self.own_verdict() or self._verdict(chosen),
+            "verdict": self._verdict(chosen),
         }
 
     def troubles(self, chosen: Chosen = slice(None)) -> dict[str, str]:

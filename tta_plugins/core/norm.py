@@ -91,8 +91,9 @@ def normalise(layer: BatchNorm, features: Tensor, mean: Tensor | None, variance:
 
 
 def stored(layer: BatchNorm) -> tuple[Tensor, Tensor]:
-    assert layer.running_mean is not None and layer.running_var is not None
-    return layer.running_mean, layer.running_var
+    mean, variance = layer.running_mean, layer.running_var
+    assert mean is not None and variance is not None
+    return mean, variance
 
 
 def values_per_channel(features: Tensor) -> int:

@@ -43,8 +43,9 @@ class Optimizer(torch.optim.Optimizer):
         with without_autocast(loss):
             loss.backward()
 
-    def apply_gradients(self, loss: Tensor, lr_factor: float = 1.0) -> None:
-        if not loss.isfinite():
+    def apply_gradients(self, loss: Tensor | None = None, lr_factor: float = 1.0) -> None:
+        """Checking the `loss` waits for the device. Without it, a NaN shows in the next predictions."""
+        if loss is not None and not loss.isfinite():
             raise NonFiniteError("The loss became NaN or infinite. Check the images, and try a lower OPTIM.LR.")
         unreached, count = sum(weight.grad is None for weight in self.trained), len(self.trained)
         if unreached >= count / 2:  # fewer may belong to a side head that does not run

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_map_only
 
-from tta_plugins.core.kept import KeptImages
+from tta_plugins.core.kept import Kept
 from tta_plugins.declarations import Class
 from tta_plugins.migrate.states import upgrade_state
 
@@ -51,18 +51,19 @@ def optimizers_of(module: nn.Module) -> dict[str, Optimizer | LRScheduler]:
 class Stateful(nn.Module):
     """A module in eval mode, whose `state_dict` and `to` cover its optimizers too."""
 
-    _version = 2  # torch notes it in a state dict. One with another, or with none, may be of an earlier release
+    _version = 3  # torch notes it in a state dict. One with another, or with none, may be of an earlier release
 
     def train(self, mode: bool = True) -> Self:
         """Members stay in eval mode, so dropout is always off."""
         return super().train(False)
 
     def state_dict(self, *args: Any, images: bool = False, **kwargs: Any) -> Any:  # type: ignore[override]
-        """All that changes while it runs. Only with `images=True` does that hold images of the stream."""
+        """All that changes while it runs. Only with `images=True` does that hold the data of single images."""
         state = super().state_dict(*args, **kwargs)
         for name, part in self.named_modules() if images else ():
-            if isinstance(part, KeptImages):
-                state[f"{kwargs.get('prefix', '')}{name}.kept_images"] = list(part.items)
+            if isinstance(part, Kept):
+                prefix = f"{kwargs.get('prefix', '')}{name}."
+                state.update({prefix + key: value for key, value in part.private_state().items()})
         return state
 
     @one_at_a_time

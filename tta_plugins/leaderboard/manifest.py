@@ -24,7 +24,7 @@ class Entry(TypedDict):
     seeds: list[int]
     members: list[Member]
     row: Annotated[str, Meta(description="Markdown, in the form of Marsden and Döbler's benchmark table.")]
-    note: NotRequired[Annotated[str, Meta(description="Why the deviation over seeds says little, if so.")]]
+    note: NotRequired[Annotated[str, Meta(description="Any encoder, and why its seeds say little, if so.")]]
     tuning: NotRequired[Annotated[str, Meta(description="On what, by what rule and from how many trials, if tuned.")]]
 
 

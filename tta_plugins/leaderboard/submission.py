@@ -36,12 +36,13 @@ def _figures(row: Row) -> dict[str, Any]:
     cell = f"{errors.mean():.1f}" + (f"&plusmn;{errors.std(ddof=1):.2f}" if len(errors) > 1 else "")
     architecture = markdown_text(" + ".join(member["name"] for member in members))
     table = f"| Architecture | {markdown_text(first['name'])} |\n|---|---|\n| {architecture} | {cell} |"
+    encoder = first["hyperparameters"].get("MODEL.ENCODER")
     return {
         "seeds": row.seeds,
         f"mean_{first['metric']}": float(errors.mean()),
         "members": members,
         "row": table,
-        "note": row.seed_note(),
+        "note": " ".join(filter(None, [row.seed_note(), encoder and f"It uses the encoder {encoder}."])),
         "tuning": row.tuning_note(),
     }
 

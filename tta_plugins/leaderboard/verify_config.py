@@ -61,10 +61,11 @@ def _check_source_data(record: Record, keys: Keys) -> None:
 def _must_be_listed(record: Record, keys: Keys) -> list[str]:
     """A stored config holds the keys that all methods share, and those of its own method."""
     own = [key for key in keys if "." in key and key.partition(".")[0] not in _SHARED_SECTIONS]
+    encoder = ["MODEL.ENCODER"] if "MODEL.ENCODER" in keys else []
     if record["method"] not in BUILT_IN:
-        return list(_ALWAYS_LISTED)
+        return [*_ALWAYS_LISTED, *encoder]
     optimizer = OPTIM_FIELDS if record["trained_parameters"] else ()
-    return [*_ALWAYS_LISTED, *own, *optimizer]
+    return [*_ALWAYS_LISTED, *encoder, *own, *optimizer]
 
 
 def check_config(record: Record, keys: Keys) -> None:

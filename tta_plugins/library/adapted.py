@@ -16,7 +16,7 @@ from tta_plugins.core.ensemble import EnsembleMethod, PerMember, Unadapted
 from tta_plugins.core.export import in_chunks, joined, ordinary_copy
 from tta_plugins.core.kept import image_keys
 from tta_plugins.core.monitor import WANTED_SAMPLES, Monitor
-from tta_plugins.core.sample import Sample
+from tta_plugins.core.sample import Sample, are_typical
 from tta_plugins.core.state import one_at_a_time, snapshot
 from tta_plugins.errors import UserError
 from tta_plugins.library.inputs import SetUp, as_given, in_unit_range
@@ -135,12 +135,15 @@ class Adapted(Adapter):
             the unadapted models', judged on `source_samples` of the `samples`. `confidence` and `source_confidence`,
             the mean probability of the predicted class in percent. `spread`, the effective number of predicted classes
             in percent of all. `kappa`, the members' agreement. `collapsed`, whether a few classes take nearly all.
+            Under CLESP+ also `conditions`, the kinds of image that it tells apart, from the commonest. Each has its
+            number as `condition`, its `share` in percent, and the candidates that it is `answered_by`.
         """
         self._admit_kept_images()
         self.monitor.top_up(self.sample.items)
         self.monitor.compare_with(self.unadapted)
         self._warn_of_new_troubles()
-        return self.monitor.metrics()
+        conditions = self.method.describe_conditions()
+        return self.monitor.metrics() | ({"conditions": conditions} if conditions else {})
 
     def _batch_of_the_stream(self, images: Tensor) -> Tensor:
         """Recent images that are like these, as many as the last batch had. Failing that, these themselves."""
@@ -203,6 +206,19 @@ class Adapted(Adapter):
                 "this stream, as it does where the classes are uneven. Keep your model, or adapt it with clesp_plus."
             )
 
+    def _sample_of(self, condition: int | None) -> Tensor:
+        """The kept images of one condition, without outliers."""
+        known = [each["condition"] for each in self.method.describe_conditions()]
+        if condition is not None and condition not in known:
+            raise UserError(f"There is no condition {condition}. health()['conditions'] has {known or 'none'}.")
+        images = self.admit(self.sample.shuffled(self.unadapted.members[0].mean))
+        conditions = self.method.conditions_of(images)
+        wanted = next((each for each in known if each in conditions), conditions[0]) if condition is None else condition
+        images = images[[place for place, each in enumerate(conditions) if each == wanted]]
+        if not len(images):
+            raise UserError(f"Condition {condition} has had too few images to export. Call the method on more of them.")
+        return images[are_typical(images, images)]
+
     def _as_one_module(self, members: list[Member], images: Tensor) -> nn.Module:
         """Made of the users' own networks, for batches that are normalised as theirs are."""
         mean, std = members[0].mean, members[0].std
@@ -218,11 +234,12 @@ class Adapted(Adapter):
 
     @one_at_a_time
     @torch.no_grad()
-    def export(self, view: bool = True) -> nn.Module:
+    def export(self, view: bool = True, condition: int | None = None) -> nn.Module:
         """An ordinary module for the same batches, with the adapted weights and the stream's statistics.
 
         Args:
             view: Whether CLESP+ may put a filter of the images before the model, as a first layer.
+            condition: Under CLESP+, the number of one of `health()["conditions"]`. By default, the commonest.
 
         Returns:
             For one model a copy of its own class, which is under `.model` if there is a filter. For several, one
@@ -230,7 +247,7 @@ class Adapted(Adapter):
         """
         if not self.sample.items:
             raise UserError("There is nothing to export yet: call the method on some batches first.")
-        images = self.admit(self.sample.typical(self.unadapted.members[0].mean))
+        images = self._sample_of(condition)
         exported = self.method.export(images) if view else self.method.export_without_view(images)
         members = cast(list[Member], exported)
         is_source = _weights_hash(members) == self.models
@@ -242,7 +259,7 @@ class Adapted(Adapter):
 
     @one_at_a_time
     def state_dict(self, *args: Any, images: bool = False, **kwargs: Any) -> Any:  # type: ignore[override]
-        """A copy, which later calls leave alone. Only with `images=True` does it hold images of the stream."""
+        """A copy, which later calls leave alone. Only with `images=True` does it hold single images' data."""
         state = super().state_dict(*args, images=images, **kwargs)
         return state if args or kwargs else deepcopy(state)
 

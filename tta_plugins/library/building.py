@@ -125,7 +125,9 @@ def adapt(
         combine: How several models' outputs become one: "mean_logit", "mean_prob" or "vote".
         window: For images that come one at a time: judge each together with the last few.
         options: The method's own arguments, `lr`, and config keys in capitals, such as `MIXED_PRECISION=True`.
-            A key that has no meaning outside a run, such as `SETTING` or `DEVICE`, is refused.
+            A key that has no meaning outside a run, such as `SETTING` or `DEVICE`, is refused. CLESP+ takes
+            `encoder`, a frozen network whose features correct the answers: `hf:NAME`, `timm:NAME`, or a module from
+            images in [0, 1] to features.
 
     Returns:
         A module to call with each batch. It also has `predict`, `health`, `compare`, `export` and `reset`.

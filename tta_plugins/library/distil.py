@@ -77,6 +77,7 @@ def distil(
     epochs: int = 5,
     lr: float = 1e-3,
     flip: bool = False,
+    encoder: str | nn.Module = "",
 ) -> nn.Module:
     """Teach one classifier the answers of CLESP+, without labels, so that it keeps the gain at one pass per image.
 
@@ -88,6 +89,7 @@ def distil(
         epochs: How often the student goes over the batches.
         lr: Adam's learning rate, for all of the student's weights.
         flip: Whether a mirror image keeps its class, so that it can be learned from too.
+        encoder: A frozen network that helps the teacher, as `adapt` takes it. The student does not need it.
 
     Returns:
         A copy of the student. If held-out images do not show it to be better, it is unchanged, with a warning, and
@@ -112,7 +114,8 @@ def distil(
         usual = sample.typical(learner.mean)
         task, _ = checks.try_networks([learner, unadapted, *teachers], usual)
         task.require_method(CLESPDistil, "distil")
-        method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers)
+        method = CLESPDistil([learner], Optim(lr=lr), flip=flip, teachers=teachers, encoder=encoder)
+        method.prepare(usual)
         held_out: dict[str, Tensor] = {}
         for epoch in range(1, epochs + 1):
             stream = _images(batches, learner, f"distil, epoch {epoch} of {epochs}")

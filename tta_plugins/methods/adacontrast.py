@@ -9,16 +9,33 @@ from torch.nn import functional as F
 from tta_plugins.core.augment import flipped_at_random, moco_view
 from tta_plugins.core.averaging import frozen_copy, move_towards, weights_and_biases
 from tta_plugins.core.features import FeatureMethod, same_draws
+from tta_plugins.core.kept import KeptBuffers
 from tta_plugins.core.norm import tracking_statistics, use_batch_statistics, using
 from tta_plugins.core.optim import Optim
-from tta_plugins.core.state import keeping
 from tta_plugins.declarations import TEACHER_MOMENTUM, option, register
 
 SEEN_BEFORE_REFINING = 1024
 
 
+class Queues(KeptBuffers):
+    """Of the last images: the contrastive loss's keys and their labels, and the neighbours' features and answers."""
+
+    keys: Tensor
+    key_labels: Tensor
+    bank_features: Tensor
+    bank_probs: Tensor
+    seen: Tensor
+
+    def __init__(self, size: int, width: int, classes: int) -> None:
+        with same_draws():
+            keys, key_labels = F.normalize(torch.randn(size, width)), torch.randint(classes, (size,))
+        features, probs = torch.zeros(size, width), torch.zeros(size, classes)
+        super().__init__(
+            keys=keys, key_labels=key_labels, bank_features=features, bank_probs=probs, seen=torch.tensor(0)
+        )
+
+
 @register("adacontrast", "AdaContrast")
-@keeping("seen")
 class AdaContrast(FeatureMethod):
     """Trains all weights on its neighbours' pseudo-labels and a contrastive loss (Chen et al., 2022).
 
@@ -53,29 +70,25 @@ class AdaContrast(FeatureMethod):
         use_batch_statistics(self.teacher)
         added: list[nn.Parameter] = getattr(self.model.network, "added_parameters", list)()
         self.optimizer = optim([*weights_and_biases(model), *added], dict.fromkeys(added, 10 * optim.lr))
-        device = self.model.mean.device
-        with same_draws():
-            self.keys = nn.Buffer(F.normalize(torch.randn(self.queue_size, self.width)).to(device))
-            self.key_labels = nn.Buffer(torch.randint(self.classes, (self.queue_size,)).to(device))
-        self.bank_features = nn.Buffer(torch.zeros(self.queue_size, self.width, device=device))
-        self.bank_probs = nn.Buffer(torch.zeros(self.queue_size, self.classes, device=device))
-        self.seen = 0
+        self.queues = Queues(self.queue_size, self.width, self.classes).to(self.model.mean.device)
 
     def _remember(self, memory: Tensor, rows: Tensor) -> None:
-        places = torch.arange(self.seen, self.seen + len(rows), device=rows.device) % len(memory)
+        places = (self.queues.seen + torch.arange(len(rows), device=rows.device)) % len(memory)
         memory[places[-len(memory) :]] = rows[-len(memory) :].to(memory.dtype)
 
     @torch.no_grad()
     def _pseudo_labels(self, weak: Tensor) -> Tensor:
         features, logits = self.embed(weak)
-        if self.seen < SEEN_BEFORE_REFINING:
+        if (seen := int(self.queues.seen)) < SEEN_BEFORE_REFINING:
             return logits.argmax(1)
-        likeness = features @ self.bank_features[: self.seen].float().T
-        return self.bank_probs[likeness.topk(min(self.neighbours, likeness.shape[1])).indices].mean(1).argmax(1)
+        likeness = features @ self.queues.bank_features[:seen].float().T
+        return self.queues.bank_probs[likeness.topk(min(self.neighbours, likeness.shape[1])).indices].mean(1).argmax(1)
 
     def _contrast(self, queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor:
         """Earlier keys of an image's own class are not held against it."""
-        others = (queries @ self.keys.float().T).masked_fill(labels[:, None] == self.key_labels, -torch.inf)
+        others = (queries @ self.queues.keys.float().T).masked_fill(
+            labels[:, None] == self.queues.key_labels, -torch.inf
+        )
         scores = torch.cat([(queries * keys).sum(1, keepdim=True), others.float()], dim=1) / self.temperature
         return -scores.log_softmax(1)[:, 0].mean()
 
@@ -88,7 +101,7 @@ class AdaContrast(FeatureMethod):
         move_towards(self.teacher.parameters(), self.model.parameters(), 1 - self.teacher_momentum)
         keys = F.normalize(self.embed(other, self.teacher)[0])
         # The original, too, writes the labels before the loss and the keys after.
-        self._remember(self.key_labels, labels)
+        self._remember(self.queues.key_labels, labels)
         mix = logits.softmax(1).mean(0)
         self.optimizer.minimise(
             self.label_weight * F.cross_entropy(logits, labels)
@@ -97,8 +110,8 @@ class AdaContrast(FeatureMethod):
         )
         with torch.no_grad():
             features, logits = self.embed(weak, self.teacher)
-            self._remember(self.keys, keys)
-            self._remember(self.bank_features, F.normalize(features))
-            self._remember(self.bank_probs, logits.softmax(1))
-            self.seen += len(images)
+            self._remember(self.queues.keys, keys)
+            self._remember(self.queues.bank_features, F.normalize(features))
+            self._remember(self.queues.bank_probs, logits.softmax(1))
+            self.queues.seen += len(images)
             return self.predict(images)

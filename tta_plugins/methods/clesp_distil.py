@@ -13,7 +13,7 @@ from tta_plugins.core.kept import image_keys
 from tta_plugins.core.losses import cross_entropy
 from tta_plugins.core.norm import batch_norms, stored, tracking_statistics, use_statistics, using
 from tta_plugins.core.optim import Optim
-from tta_plugins.declarations import MIRROR, register
+from tta_plugins.declarations import ENCODER, MIRROR, register
 from tta_plugins.errors import UserError
 from tta_plugins.methods.clesp_plus import CLESPPlus
 
@@ -24,7 +24,7 @@ def _weights_and_statistics(network: nn.Module) -> list[Tensor]:
     return [*network.parameters(), *(moment for layer in batch_norms(network) for moment in stored(layer))]
 
 
-@register("clesp_distil", "CLESP+ distilled", revision=2)
+@register("clesp_distil", "CLESP+ distilled", revision=3)
 class CLESPDistil(EnsembleMethod):
     """The answers of CLESP+ teach all the weights of each member. Moving averages of the members predict.
 
@@ -34,9 +34,11 @@ class CLESPDistil(EnsembleMethod):
         optim: The optimizer. By default, Adam at 1e-3.
         teachers: The models that CLESP+ runs on. By default, copies of the members.
         flip: Whether a mirror image keeps its class, so that it can be learned from too.
+        encoder: The teacher's, as `CLESPPlus` takes it.
     """
 
     flip = MIRROR
+    encoder: Any = ENCODER
     depends_on_batch = False
     least_images = 1
 
@@ -51,10 +53,14 @@ class CLESPDistil(EnsembleMethod):
         super().__init__(members, **options)
         use_statistics(self.members, None)  # an earlier method may have switched them
         self.averages = frozen_copy(self.members)
-        self.teacher = CLESPPlus(list(teachers) or frozen_copy(self.members), flip=self.flip)
+        self.teacher = CLESPPlus(list(teachers) or frozen_copy(self.members), flip=self.flip, encoder=self.encoder)
+        self.encoder = self.teacher.encoder
         self.optimizer = optim(self.members.parameters())
         self.answers: dict[str, Tensor] = {}
         self.steps = 0
+
+    def prepare(self, images: Tensor) -> None:
+        self.teacher.admit(images)
 
     def networks(self) -> list[nn.Module]:
         return list(self.averages)

@@ -20,9 +20,18 @@ def _unit_range(values: Tensor) -> Tensor:
     return (values - values.min()) / (values.max() - values.min()).clamp_min(1e-12)
 
 
-def _soft_likelihood_ratio(logits: Tensor) -> Tensor:
+def soft_likelihood_ratio(logits: Tensor) -> Tensor:
     probs = logits.softmax(1).clamp(max=0.99)
     return -(probs * (probs / (1 - probs) + 1e-5).log()).sum(1)
+
+
+def certainty_and_diversity(logits: Tensor, mean_probs: RunningMean, momentum: float) -> tuple[Tensor, Tensor]:
+    """Of each image, from 0 to 1 within the batch. Diversity is from `mean_probs`, which then moves on."""
+    probs = logits.softmax(1)
+    even = uniform_like(probs[0])
+    diversity = _unit_range(1 - F.cosine_similarity(mean_probs.value(even)[None], probs))
+    mean_probs.update(probs.mean(0), 1 - momentum, even)
+    return _unit_range(-entropy(logits)), diversity
 
 
 def correct_prior(logits: Tensor) -> Tensor:
@@ -64,18 +73,15 @@ class ROID(NormTuning):
 
     @torch.no_grad()
     def sample_weights(self, logits: Tensor) -> Tensor:
-        probs = logits.softmax(1)
-        even = uniform_like(probs[0])
-        diversity = _unit_range(1 - F.cosine_similarity(self.mean_probs.value(even)[None], probs))
-        self.mean_probs.update(probs.mean(0), 1 - self.probs_momentum, even)
-        weights = (diversity * _unit_range(-entropy(logits)) / self.temperature).exp()
+        certainty, diversity = certainty_and_diversity(logits, self.mean_probs, self.probs_momentum)
+        weights = (diversity * certainty / self.temperature).exp()
         return weights * (diversity >= diversity.mean())
 
     def loss(self, images: Tensor, logits: Tensor) -> Tensor:
         weights = self.sample_weights(logits) if self.weighting else torch.ones_like(logits[:, 0])
         kept = weights != 0
         self.log(kept=kept)
-        per_sample = _soft_likelihood_ratio(logits[kept])
+        per_sample = soft_likelihood_ratio(logits[kept])
         if self.consistency and kept.any():
             view = cotta_view(images[kept], padding="reflection", degrade=False)
             with torch.no_grad():

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tta_plugins.core.features import CropMethod, by_confidence
+from tta_plugins.core.kept import KeptBuffers
 from tta_plugins.core.losses import entropy
 from tta_plugins.core.optim import without_autocast
 from tta_plugins.declarations import option, register
@@ -17,14 +18,19 @@ UNCERTAIN = (0.2, 0.5)  # entropy in nats over the most possible in bits, as its
 LIKELY = 0.03  # the probability from which an uncertain image counts against a class
 
 
-class _Cache(nn.Module):
+class _Cache(KeptBuffers):
     """For each predicted class, the few features of lowest entropy, each with the classes that it speaks of."""
 
+    features: Tensor
+    entropies: Tensor
+    classes: Tensor
+
     def __init__(self, classes: int, shots: int, width: int) -> None:
-        super().__init__()
-        self.features = nn.Buffer(torch.zeros(classes, shots, width))
-        self.entropies = nn.Buffer(torch.full((classes, shots), torch.finfo().max))
-        self.classes = nn.Buffer(torch.zeros(classes, shots, classes))
+        super().__init__(
+            features=torch.zeros(classes, shots, width),
+            entropies=torch.full((classes, shots), torch.finfo().max),
+            classes=torch.zeros(classes, shots, classes),
+        )
 
     def offer(self, predicted: int, feature: Tensor, uncertainty: Tensor, classes: Tensor) -> None:
         place = predicted, int(self.entropies[predicted].argmax())

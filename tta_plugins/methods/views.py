@@ -1,16 +1,15 @@
-"""The views of CLESP+, their score, and the control that gives them to any method."""
+"""The control for CLESP+, which gives its views and their score to any method."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.core.ensemble import PerMember
+from tta_plugins.core.kept import Table, tables_left_as_they_are
 from tta_plugins.core.optim import without_autocast
-from tta_plugins.core.state import keeping
 from tta_plugins.methods.roid import ROID, correct_prior
 from tta_plugins.models import filters
 
@@ -22,64 +21,54 @@ CONCENTRATION_PENALTY = 0.15  # for each factor of e by which votes match more o
 _MOST_SIZES = 16  # of images, whose spectra are remembered
 
 
-@keeping("values")
-class Memory(nn.Module):
-    """A value is replaced, and never changed in place. One of another shape starts anew."""
+class Mean(NamedTuple):
+    images: int
+    value: Tensor
 
+
+class RunningMeans(Table[Mean]):
     def __init__(self) -> None:
-        super().__init__()
-        self.values: dict[str, Any] = {}
+        super().__init__(Mean)
 
     def mean(self, name: str, value: Tensor, images: int, span: int = LEAST_BATCH) -> Tensor:
         """`value` is a mean over this batch's `images`. If they are fewer than `span`, earlier ones top it up."""
-        earlier, old = self.values.get(name, (0, value))
+        earlier, old = self.rows.get(name, (0, value))
         total = min(earlier + images, span) if old.shape == value.shape else images
         mean = old.to(value).lerp(value, images / total) if total > images else value
-        self.values[name] = total, mean
+        self.rows[name] = Mean(total, mean)
         return mean
 
-    def last(self, name: str, rows: Tensor, span: int) -> Tensor:
-        """Up to `span` earlier rows, followed by these."""
-        joined = torch.cat([self.values.get(name, rows[:0]).to(rows), rows])
-        self.values[name] = joined[-span:].clone()
-        return joined
 
-    def forget(self, *prefixes: str) -> None:
-        self.values = {name: value for name, value in self.values.items() if not name.startswith(prefixes)}
-
-    @contextmanager
-    def left_as_it_is(self) -> Iterator[None]:
-        before = dict(self.values)
-        try:
-            yield
-        finally:
-            self.values = before
-
-
-def view_of(name: str, images: Tensor, memory: Memory) -> Tensor:
+def view_of(name: str, images: Tensor, memory: RunningMeans) -> Tensor:
     if name != RESTORED:
         return filters.despeckled(images) if name == DESPECKLED else images
-    if sum(key.startswith("spectrum") for key in memory.values) > _MOST_SIZES:
-        memory.forget("spectrum")
+    if len(spectra := [key for key in memory.rows if key.startswith("spectrum")]) > _MOST_SIZES:
+        memory.rows = {key: row for key, row in memory.rows.items() if key not in spectra}
     with without_autocast(images):
         coefficients, (height, width) = filters.dct(images), images.shape[2:]
         power = memory.mean(f"spectrum {height}x{width}", coefficients.square().mean(0), len(images))
-        return filters.restored(coefficients, filters.restoring_gain(power)).to(images.dtype)
+        gain = filters.restoring_gain(power / filters.natural_power(power.shape, power.device))
+        return filters.restored(coefficients, gain).to(images.dtype)
 
 
-def score(name: str, logits: Tensor, images: int, memory: Memory) -> float:
-    """Agreement beyond chance: how much more often two votes match on one sample than on different ones.
+def agreement_beyond_chance(observed: float, expected: float, classes: int, least_room: float = 0.0) -> float:
+    """How much more often two votes match on one sample, which is `observed`, than on different ones.
 
-    A vote is a draw from the softmax of a member chosen at random, so one member is enough.
+    A vote is a draw from the softmax of a member chosen at random, so one member is enough. The difference is given as
+    a part of the room above chance, which counts as at least `least_room`.
     """
-    votes, classes = logits.softmax(2).mean(0), logits.shape[2]
-    observed = memory.mean(f"{name}/agreement", votes.square().sum(1).mean(), images, SPAN).item()
-    expected = memory.mean(f"{name}/votes", votes.mean(0), images, SPAN).square().sum().item()
     # Among many classes, matches by chance are too rare to lower the score, even for votes that crowd onto a tenth.
     # Beyond that tenth, or ten classes, the stream itself is probably uneven, and no view should gain by hiding it.
     most = min(10 / classes, 0.1)
     penalty = CONCENTRATION_PENALTY * math.log(min(expected, most) / min(1 / classes, most))
-    return (observed - expected) / (1 - expected + 1e-4) - penalty
+    return (observed - expected) / max(1 - expected + 1e-4, least_room) - penalty
+
+
+def score(name: str, logits: Tensor, images: int, memory: RunningMeans) -> float:
+    votes = logits.softmax(2).mean(0)
+    observed = memory.mean(f"{name}/agreement", votes.square().sum(1).mean(), images, SPAN).item()
+    expected = memory.mean(f"{name}/votes", votes.mean(0), images, SPAN).square().sum().item()
+    return agreement_beyond_chance(observed, expected, logits.shape[2])
 
 
 def weighted_mean(logits: Mapping[str, Tensor], scores: Mapping[str, float], sharpness: float) -> Tensor:
@@ -94,7 +83,7 @@ class PerMemberWithViews(PerMember):
 
     def __init__(self, members: Iterable[nn.Module], flip: bool = False) -> None:
         super().__init__(members)
-        self.memory, self.flip = Memory(), flip
+        self.memory, self.flip = RunningMeans(), flip
         # ROID's prior correction comes after the weighing, as it does for its own answers.
         self.corrects = [isinstance(method, ROID) and method.prior_correction for method in self.methods]
         for method in self.methods:
@@ -118,7 +107,7 @@ class PerMemberWithViews(PerMember):
         return torch.stack([correct_prior(logits) if corrects else logits for corrects, logits in by_member])
 
     def predict(self, images: Tensor) -> Tensor:
-        with self.memory.left_as_it_is():
+        with tables_left_as_they_are([self.memory]):
             return self._weighed(images, super().predict)
 
     def answers_after_learning(self, batch_size: int) -> bool:
@@ -126,4 +115,4 @@ class PerMemberWithViews(PerMember):
 
     def reset(self) -> None:
         super().reset()
-        self.memory.forget("")
+        self.memory.rows = {}

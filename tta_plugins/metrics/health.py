@@ -50,6 +50,7 @@ LEAST_SAMPLES = 12
 LEAST_CHANGED = 0.02  # of the predictions; with fewer, the error is much the same either way
 LEAST_AGREED = 0.25  # with fewer, one side has collapsed, and the few margins in common say nothing of which
 HURTS, HELPS = 0.055, -0.02  # of `harm`
+SURE = 0.85  # a mean confidence, from 0 at chance to 1
 
 
 class Answers(NamedTuple):
@@ -85,9 +86,20 @@ def harm(adapted: Answers, source: Answers, classes: int, minds_order: bool) -> 
     return float(0.5 * less_sure + 0.5 * confidence_lost + 4 * narrowed * (1 - agreed.mean()) + correlation)
 
 
-def verdict(adapted: Answers, source: Answers, classes: int, minds_order: bool) -> str:
+def is_on_one_class(source: Answers, classes: int, are_even: bool) -> bool:
+    """More than an uneven stream explains. A segmenter's background, or one class of two, may take much."""
+    most = max(0.7, 1 - 0.03 * (classes - 1)) if are_even else 0.97
+    return bool(np.bincount(source.predicted).max() > most * len(source.predicted))
+
+
+def verdict(adapted: Answers, source: Answers, classes: int, minds_order: bool, are_even: bool = True) -> str:
+    """`are_even` says that the task's classes are usually about even."""
     if len(source.predicted) < LEAST_SAMPLES or np.mean(adapted.predicted != source.predicted) <= LEAST_CHANGED:
         return "unsure"
+    has_spread = class_concentration(adapted.predicted, classes) < class_concentration(source.predicted, classes)
+    if has_spread and is_on_one_class(source, classes, are_even):
+        # The confidence of a collapsed source means nothing. Had it been right, the spread answers would be unsure.
+        return "helps" if (adapted.confidence.mean() - 1 / classes) / (1 - 1 / classes) > SURE else "unsure"
     found = harm(adapted, source, classes, minds_order)
     return "hurts" if found > HURTS else "helps" if found < HELPS else "unsure"
 

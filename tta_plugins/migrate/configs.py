@@ -6,7 +6,7 @@ from typing import Any
 # Every release has written all of these, and nobody types them all.
 _OF_EVERY_STORED = {"PEER", "DETERMINISM", "CUDNN.BENCHMARK", "SPEED.KEEP_MEMORY", "SPEED.CHANNELS_LAST"}
 # Keys that no longer exist, each with the default that it had.
-_REMOVED: dict[str, Any] = {"SPEED.CUDA_GRAPH": False, "CLESP_PLUS.SWAP_VIEWS": True}
+_REMOVED: dict[str, Any] = {"SPEED.CUDA_GRAPH": False, "CLESP_PLUS.SWAP_VIEWS": True, "CLESP_PLUS.BALANCE": True}
 # Keys whose default has changed: the earlier default, and today's.
 _EARLIER_DEFAULTS: dict[str, tuple[Any, Any]] = {
     "CLESP.LOSS_SCALE": (5e-11, 1e-10),

@@ -18,17 +18,19 @@ from tta_plugins.core.losses import TO_TARGET
 from tta_plugins.core.method import Method
 from tta_plugins.core.monitor import Monitor
 from tta_plugins.core.norm import NORM_LAYERS, statistics_in_use, use_statistics
-from tta_plugins.core.optim import Optimizer
+from tta_plugins.core.optim import Optim, Optimizer
 from tta_plugins.core.state import optimizers_of
 from tta_plugins.declarations import options_of
 from tta_plugins.errors import explaining
 from tta_plugins.library.adapted import Adapted
+from tta_plugins.methods.adacontrast import AdaContrast, Queues
 from tta_plugins.methods.clesp import CLESP
 from tta_plugins.methods.clesp_plus import CLESPPlus
 from tta_plugins.methods.cotta import CoTTA
 from tta_plugins.methods.rollback import Rollback
 from tta_plugins.methods.rotta import RoTTA
-from tta_plugins.methods.views import PerMemberWithViews
+from tta_plugins.methods.tda import TDA
+from tta_plugins.methods.views import PerMemberWithViews, RunningMeans
 from tta_plugins.migrate.states import optimizer_state, upgraded_monitor
 from tta_plugins.models.anatomy import cache_attention_biases
 from tta_plugins.models.member import Member
@@ -43,7 +45,9 @@ _MOVED = {
     "methods.source": "methods.norm",
     "methods.norm_alpha": "methods.norm",
     "methods.norm_ema": "methods.norm",
-    "methods.clesp_plus.method": "methods.clesp_plus",
+    "methods.clesp_plus:BlendedStatistics": "migrate.pickles:_Gone",
+    "methods.clesp_plus.method:Answer": "migrate.pickles:_Fields",
+    "methods.views:Memory": "migrate.pickles:_Gone",
     "methods.parts.averaging": "core.averaging",
     "methods.parts.cma": "methods.foa",
     "methods.parts.losses": "core.losses",
@@ -63,8 +67,10 @@ _MOVED = {
     "models.vision_language.from_open_clip": "models.towers",
     "models.vision_language.from_open_clip:_TextTower": "models.towers:_OpenClipTextTower",
     "methods.clesp_plus.candidates:Views": "migrate.pickles:_Fields",
+    "methods.clesp_plus.candidates:Candidate": "migrate.pickles:_Gone",
 }
-_GONE = ("methods.parts.", "methods.wrappers.", "methods.clesp_plus.", "protocols.")
+_GONE = ("methods.parts.", "methods.wrappers.", "protocols.")
+_GONE += tuple(f"methods.clesp_plus.{name}" for name in ("classes", "memory", "statistics"))
 
 
 class _Gone(nn.Module):
@@ -115,8 +121,9 @@ def _build_again(method: Any, kind: Any, optim: Any, **options: Any) -> None:
     method.members.load_state_dict({name: start[key] for name, key in names.items()})
     use_statistics(method.members, None)
     loss = next(name for name, function in TO_TARGET.items() if function is method.distance)
+    vars(method).update({name: each.default for name, each in options_of(kind).items() if name not in vars(method)})
     kind.__init__(method, method.members, optim, combine=method.combine, teacher=method.teacher, loss=loss, **options)
-    of_a_subclass = own.keys() - method._modules.keys() - {"class_mix", "source", "memory"}
+    of_a_subclass = own.keys() - method._modules.keys() - {"class_mix", "source", "memory", "statistics", "waiting"}
     method._modules.update({name: own[name] for name in of_a_subclass})
     method._constructed()
     method.members.load_state_dict(learned)
@@ -139,16 +146,17 @@ def _upgrade_method_of_version_0_1(method: Any) -> None:
         batch_norm = "batch" if statistics_in_use(method.members) else "frozen"
         _build_again(method, CLESP, optim, batch_norm=batch_norm, trained=trained, **kept)
     elif isinstance(method, CLESPPlus):
-        kept = {name: old[name] for name in ("sharpness", "balance", "augment", "pull", "watch_skew", "use_prior")}
+        kept = {name: old[name] for name in ("sharpness", "augment", "pull", "watch_skew", "use_prior")}
         views = dict(zip(("filtered_views", "despeckle", "flip"), old["views"], strict=True))
         del method.waiting
         _build_again(method, CLESPPlus, optim, **kept, **views)
     elif isinstance(method, PerMemberWithViews):
         for inner in method.methods:
             vars(inner)["prior_correction"] = True  # only ROID's correction could be saved
-        remembered = method.memory.values
+        remembered = method.memory
         PerMemberWithViews.__init__(method, method.methods, flip=True)
-        method.combine, method.memory.values = old["combine"], remembered
+        method.combine = old["combine"]
+        method.memory.set_extra_state(remembered.values)
     elif isinstance(method, CoTTA):
         method.distance = old["loss"]
     elif isinstance(method, RoTTA):
@@ -199,6 +207,31 @@ def _upgrade_method_of_version_0_2(method: Any) -> None:
     if isinstance(method, CLESP):
         method.rollback = Rollback(method.guard).eval()
         method.rollback.add_module("votes", method._modules.pop("votes"))
+    elif isinstance(method, CLESPPlus):
+        del method.statistics
+        _build_again(method, CLESPPlus, _settings_of(method.optimizer))
+    elif isinstance(method, PerMemberWithViews):
+        remembered, method.memory = method.memory.values, RunningMeans().eval()
+        method.memory.set_extra_state(remembered)
+
+
+def _settings_of(optimizer: Optimizer) -> Optim:
+    group = optimizer.param_groups[0]
+    shared = {"lr": group["as_built"]["lr"], "weight_decay": group["weight_decay"]}
+    if "betas" in group:
+        return Optim("AdamW" if group["decoupled_weight_decay"] else "Adam", beta=group["betas"][0], **shared)
+    return Optim("SGD", **{name: group[name] for name in ("momentum", "dampening", "nesterov")}, **shared)
+
+
+def _make_features_private(method: Any) -> None:
+    """They were ordinary buffers."""
+    if isinstance(method, AdaContrast):
+        names = ("keys", "key_labels", "bank_features", "bank_probs")
+        saved = {name: method._buffers.pop(name) for name in names} | {"seen": torch.tensor(vars(method).pop("seen"))}
+        method.queues = Queues(method.queue_size, method.width, method.classes).to(saved["keys"].device).eval()
+        method.queues.load_state_dict(saved)
+    for cache in (method.positive, method.negative) if isinstance(method, TDA) else ():
+        cache.empty = type(cache)(*cache.features.shape).empty
 
 
 def _upgrade_adapted_of_version_0_2(adapted: Any) -> None:
@@ -225,6 +258,7 @@ def _upgrade(modules: list[nn.Module]) -> None:
     for module in modules:
         if isinstance(module, Method) and "_admitted" not in vars(module):
             _hold_as_members(module)
+            _make_features_private(module)
             if "_checks" in vars(module):
                 _upgrade_method_of_version_0_1(module)
             else:

@@ -89,17 +89,27 @@ def _clesp(state: State, module: Any) -> None:
 
 
 def _clesp_plus(state: State, module: Any) -> None:
-    """Revisions 1 to 3 keep their weights and optimizer. What they measured, and their waiting views, are dropped."""
-    parts = ("lookout", "spectrum", "statistics", "mean_logits", "selection", "order", "target_mix")
-    measured = [name for part in parts for name in _take(state, f"{part}.")]
-    if state.pop("_extra_state", None) is not None or measured:
-        state["memory._extra_state"] = {}
+    """Revisions 1 to 4 keep their weights and optimizer. What they measured, and their waiting images, are dropped."""
+    if "learning._extra_state" in state:
+        return
+    state.pop("_extra_state", None)
+    for part in ("lookout", "spectrum", "statistics", "mean_logits", "selection", "order", "target_mix", "memory"):
+        _take(state, f"{part}.")
+    _take(state, "waiting.")
+    parts = ("conditions.", "candidates.", "selection.", "class_order.", "learning.", "mixture.")
+    state |= {name: value for name, value in module._start.items() if name.startswith(parts)}
 
 
 def _rotta(state: State, module: Any) -> None:
     if saved := state.pop("memory._extra_state", None):
         items = [(item["image"], (item["label"], item["uncertainty"], item["arrival"])) for item in saved["items"]]
         state |= {"memory.kept_images": items, "_extra_state": saved["seen"]}
+
+
+def _adacontrast(state: State, module: Any) -> None:
+    if "bank_probs" in state:
+        state |= {f"queues.{name}": state.pop(name) for name in ("keys", "key_labels", "bank_features", "bank_probs")}
+        state["queues.seen"] = torch.tensor(state.pop("_extra_state"))
 
 
 def _with_views(state: State, module: Any) -> None:
@@ -127,6 +137,7 @@ _BY_CLASS = {
     "Method": _method,
     "Adapted": _adapted,
     "Adapter": _adapter,
+    "AdaContrast": _adacontrast,
     "CLESP": _clesp,
     "CLESPPlus": _clesp_plus,
     "RoTTA": _rotta,

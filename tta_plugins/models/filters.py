@@ -1,6 +1,7 @@
 """Filters of images in [0, 1]. torch.fx can trace each one, so that an export holds it without this package."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -48,13 +49,19 @@ def dct(images: Tensor, inverse: bool = False) -> Tensor:
     return down @ torch.einsum("dc,bchw->bdhw", colours, images.float()) @ across.t()
 
 
-def restoring_gain(power: Tensor) -> Tensor:
-    """By frequency: what takes images whose `dct` has this mean square to the spectrum of natural ones."""
-    channels, height, width = power.shape
-    down, across = (torch.arange(size).to(power) for size in (height, width))
+@lru_cache(16)
+@torch.inference_mode(False)
+def natural_power(shape: torch.Size, device: torch.device) -> Tensor:
+    """The mean square of the `dct` of natural images, of this shape: (channels, height, width)."""
+    channels, height, width = shape
+    down, across = (torch.arange(size, dtype=torch.float32, device=device) for size in (height, width))
     falloff = height * width / down[:, None].hypot(across).clamp_min(1) ** EXPONENT
-    natural = torch.stack([falloff * POWER[min(axis, 2)] for axis in range(channels)])
-    excess = (power / natural + 1e-6).log()
+    return torch.stack([falloff * POWER[min(axis, 2)] for axis in range(channels)])
+
+
+def restoring_gain(spectrum: Tensor) -> Tensor:
+    """By frequency: what takes images to the natural power, if they have `spectrum` times that."""
+    width, excess = spectrum.shape[2], (spectrum + 1e-6).log()
     excess[:, 0, 0] = excess[:, 0, min(1, width - 1)]  # the mean colour obeys no such law
     excess = F.avg_pool2d(excess, 5, stride=1, padding=2, count_include_pad=False)
     gain = (-excess / 2).exp().clamp(max=MOST_GAIN)
@@ -64,7 +71,7 @@ def restoring_gain(power: Tensor) -> Tensor:
 
 def restored(coefficients: Tensor, gain: Tensor) -> Tensor:
     """From the `dct` of the images."""
-    return smoothed(dct(coefficients * gain, inverse=True).clamp(0, 1))
+    return smoothed(dct(coefficients * gain, inverse=True).float().clamp(0, 1))
 
 
 def frozen_view(images: Tensor, gain: Tensor | None) -> Tensor:

@@ -17,6 +17,8 @@ from tta_plugins.tasks.registry import USUAL_TASK, task_of_outputs
 from tta_plugins.tasks.task import Task
 from tta_plugins.utils.files import tensors_hash
 
+_MOST_FEATURES = 8192
+
 
 class Frame(NamedTuple):
     height: int
@@ -190,6 +192,15 @@ class Member(nn.Module):
         with self.head_layer(images).register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
             logits = self(images)
         return given[-1], logits
+
+    @torch.no_grad()
+    def has_features(self, images: Tensor) -> bool:
+        """Whether a head can be found that is given one short vector for each image."""
+        try:
+            features = self.features(images[[0, -1]])
+        except (UserError, IndexError, RuntimeError):  # the last two: a head that is called by keyword, or scripted
+            return False
+        return isinstance(features, Tensor) and len(features) == 2 and features[0].numel() <= _MOST_FEATURES
 
     def features(self, images: Tensor) -> Tensor:
         """What the head is given for these images."""

@@ -82,6 +82,11 @@ class _Member(TypedDict):
     parameters: int
 
 
+class _Encoder(TypedDict):
+    name: str
+    weights_hash: str
+
+
 class _OpenSet(TypedDict):
     classes: list[str]
     share: float
@@ -151,6 +156,7 @@ class Record(TypedDict):
     domains: NonEmpty[dict[str, Any]]  # each is a `_Domain`, with what the protocol and the task add
     classes: NotRequired[list[str]]
     used_source_labels: NotRequired[bool]
+    encoder: NotRequired[_Encoder]
     latex: NotRequired[str]
     parent: NotRequired[str]
     class_names: NotRequired[list[str]]

@@ -245,7 +245,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item
 
 
 def _row_key(run: Run) -> list[Any]:
-    names = ("name", "method", "revision", "earlier_revisions", "hyperparameters", "precision")
+    names = ("name", "method", "revision", "earlier_revisions", "hyperparameters", "precision", "encoder")
     return [run.submission, run.record.get("tuning"), *(run.record.get(name) for name in names)]
 
 

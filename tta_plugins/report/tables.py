@@ -60,6 +60,7 @@ def privileges(row: Row) -> str:
         "labels": record["labels_used"],
         "tuning": "tuning" in record and not record["tuning"]["on_test_data"],
         "tuning on test data": record.get("tuning", {}).get("on_test_data"),
+        f"encoder {record['hyperparameters'].get('MODEL.ENCODER')}": record["hyperparameters"].get("MODEL.ENCODER"),
         "added views": record["hyperparameters"].get("MODEL.ADD_VIEWS"),
         "reset each batch": record["hyperparameters"].get("MODEL.EPISODIC"),
         record["precision"]: record["precision"] != "float32",

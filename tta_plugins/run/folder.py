@@ -46,7 +46,8 @@ def _holds(folder: Path, config: Config) -> bool:
     stored = _stored_keys((folder / CONFIG).read_bytes())
     upgraded = upgraded_config(stored)
     if (folder / CHECKPOINT).exists():  # the same command resumes it, under the method's new revision
-        return _is_same(upgraded, config) or _is_same(with_todays_defaults(upgraded), config)
+        begun = {key: config[key] for key in config.own_keys} | upgraded  # which may have new keys
+        return _is_same(begun, config) or _is_same(with_todays_defaults(begun), config)
     return _is_same(upgraded, config) and not used_a_removed_key(stored)
 
 

@@ -20,6 +20,7 @@ from tta_plugins.data.streams import choose_images, time_limit
 from tta_plugins.errors import UserError
 from tta_plugins.metrics.scores import mean_error
 from tta_plugins.models.checkpoints import save
+from tta_plugins.models.encoder import Encoder
 from tta_plugins.models.filters import VIEW
 from tta_plugins.models.member import Member
 from tta_plugins.names import CLEAN, UNLABELLED
@@ -105,7 +106,9 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
         **described,
         "domains": checkpoint.domains,
     }
+    encoders = [module for module in loop.adapter.modules() if isinstance(module, Encoder)]
     optional = {
+        "encoder": encoders and {"name": encoders[0].name, "weights_hash": encoders[0].weights_hash()},
         "parent": _built_in_parent(config),
         "latex": config["DESC_LATEX"],
         "classes": inputs.widened_classes,

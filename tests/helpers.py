@@ -27,6 +27,7 @@ QUICK = {
     "vte": {"views": 4},
     "zero": {"views": 4},
     "foa": {"population": 4},
+    "reservoir": {"style_weights": "random", "similarity_margin": 0.9},
     "colearn": {"encoder": nn.Flatten()},
 }
 
@@ -181,7 +182,7 @@ def first_batch(words, **more):
     from tta_plugins.run.inputs import Inputs
 
     inputs = Inputs(load_config(words[1], dict(zip(words[2::2], words[3::2], strict=True)), more))
-    samples = inputs.samples(inputs.stages[0].domains)
+    samples = inputs.samples(inputs.stages[0])
     return next(iter(inputs.batches(samples, 64))), samples.labels
 
 

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
 
 BUILT_IN = {
     "adacontrast": Entry("adacontrast:AdaContrast", "AdaContrast"),
+    "asr": Entry("asr:ASR", "ASR"),
     "clesp": Entry(
         "clesp:CLESP",
         "CLESP",
@@ -49,9 +50,11 @@ BUILT_IN = {
     "norm": Entry("norm:Norm", "Norm"),
     "norm_alpha": Entry("norm:NormAlpha", "Norm-alpha"),
     "norm_ema": Entry("norm:NormEMA", "Norm-EMA"),
+    "petta": Entry("petta:PeTTA", "PeTTA", uses_source=_always),
     "pl": Entry("pl:PseudoLabel", "PL"),
     "tent_acdc": Entry("pl:FrozenPseudoLabel", "Tent (as on ACDC)"),
     "rpl": Entry("pl:RPL", "RPL"),
+    "reservoir": Entry("reservoir:Reservoir", "ReservoirTTA", uses_source=_always),
     "rmt": Entry("rmt:RMT", "RMT", uses_source=_always),
     "santa": Entry("rmt:SANTA", "SANTA", uses_source=_always),
     "roid": Entry("roid:ROID", "ROID", revision=2),

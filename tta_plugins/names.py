@@ -26,7 +26,7 @@ HELD_OUT = "heldout"  # stands for a data set's extra corruptions
 
 SETTINGS = (
     "continual", "reset_each_shift", "gradual", "mixed_domains", "correlated", "reset_each_shift_correlated",
-    "gradual_correlated", "mixed_domains_correlated", "offline",
+    "gradual_correlated", "mixed_domains_correlated", "recurring", "offline",
 )  # fmt: skip
 
 

@@ -14,4 +14,5 @@ TEST:
   BATCH_SIZE: 200
 CLESP_PLUS:
   PASSES: 3  # about as much work as its control, ROID with views, does
+  SHARPNESS: 15  # with passes to spare, the weaker candidates are worth hearing
   FLIP: True  # a mirror changes none of these classes

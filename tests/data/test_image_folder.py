@@ -153,7 +153,7 @@ def test_each_member_gets_the_size_that_it_was_made_for():
         torch.save(timm.create_model(name, num_classes=12).state_dict(), f"{name}.pt")
         items.append({"ARCH": f"timm:{name}", "CHECKPOINT": f"{name}.pt"})
     inputs = Inputs(load_config("cfgs/folder/source.yaml", {"MODEL.MEMBERS": items}))
-    batch = next(iter(inputs.batches(inputs.samples(inputs.stages[0].domains), 1)))
+    batch = next(iter(inputs.batches(inputs.samples(inputs.stages[0]), 1)))
     for member in inputs.members:
         member.network.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape[-1]))
         member(batch)

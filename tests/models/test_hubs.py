@@ -43,7 +43,7 @@ def test_an_hf_member_gets_what_its_own_processor_would_give_it(photos, name):
         part.save_pretrained("vit")
     inputs = Inputs(load_config("cfgs/folder/source.yaml", {"MODEL.MEMBERS": "hf:vit", "TEST.SHUFFLE": False}))
     inputs.members[0].network.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
-    inputs.members[0](next(iter(inputs.batches(inputs.samples(inputs.stages[0].domains), 1))))
+    inputs.members[0](next(iter(inputs.batches(inputs.samples(inputs.stages[0]), 1))))
     expected = processor(Image.open("data/day/0/0.png"), return_tensors="pt").pixel_values
     torch.testing.assert_close(seen[0], expected, atol=0.04, rtol=0)  # two levels of 255
 
@@ -87,7 +87,7 @@ def test_a_timm_model_as_hf_answers_as_it_does_in_timm(photos, finish):
     saved.pop("model_args", None)  # newer timm repeats num_classes there, which transformers cannot load
     Path("net/config.json").write_text(json.dumps(saved))
     inputs = Inputs(load_config("cfgs/folder/source.yaml", {"MODEL.MEMBERS": "hf:net", "TEST.SHUFFLE": False}))
-    batch = next(iter(inputs.batches(inputs.samples(inputs.stages[0].domains), 1)))
+    batch = next(iter(inputs.batches(inputs.samples(inputs.stages[0]), 1)))
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     expected = model(prepare(Image.open("data/day/0/0.png"))[None])
     torch.testing.assert_close(inputs.members[0](batch), expected, atol=0.01, rtol=0)

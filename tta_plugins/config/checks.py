@@ -4,11 +4,18 @@ import math
 import re
 from typing import Any
 
+from tta_plugins.config.keys import CORE
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.method import Method
 from tta_plugins.data.registry import dataset_class
 from tta_plugins.errors import UserError
 from tta_plugins.tasks.registry import TASKS
+
+MOST_DRIFTING_IMAGES = 10_000_000  # their predictions must fit the limit on a record's size
+_FIXED_BY_CCC = (
+    "SETTING", "TEST.SHUFFLE", "OPEN_SET.", "CORRUPTION.TYPE", "CORRUPTION.OFFSET", "CORRUPTION.SUBSET",
+    "CORRUPTION.ROUNDS", "CORRUPTION.SHUFFLE_ORDER",
+)  # fmt: skip
 
 
 def _check_stream(values: dict[str, Any]) -> None:
@@ -26,14 +33,27 @@ def _check_stream(values: dict[str, Any]) -> None:
         raise UserError("CORRUPTION.CLASSES and CORRUPTION.IMAGE_SIZE are for a folder of your own images only.")
     if "gradual" in setting and not facts.severities:
         raise UserError(f"SETTING gradual needs severities, and CORRUPTION.DATASET {facts.name} has none.")
-    if "mixed" in setting and len(set(values["CORRUPTION.TYPE"])) < len(values["CORRUPTION.TYPE"]):
-        raise UserError("CORRUPTION.TYPE names a corruption twice, which a mixed stream cannot tell apart.")
+    if re.search("mixed|recurring", setting) and len(set(values["CORRUPTION.TYPE"])) < len(values["CORRUPTION.TYPE"]):
+        raise UserError(f"CORRUPTION.TYPE names a corruption twice, which SETTING {setting} cannot tell apart.")
+    if values["TEST.IMBALANCE"] > 1 and values["CORRUPTION.SUBSET"] == "balanced":
+        raise UserError("TEST.IMBALANCE and CORRUPTION.SUBSET balanced contradict each other.")
     if values["TEST.DELTA_DIRICHLET"] and "correlated" not in setting:
         raise UserError(f"TEST.DELTA_DIRICHLET needs a correlated SETTING, not {setting}.")
     if values["TEST.WINDOW_LENGTH"] > 1 and (values["TEST.BATCH_SIZE"] > 1 or values["MODEL.EPISODIC"]):
         raise UserError("TEST.WINDOW_LENGTH needs TEST.BATCH_SIZE 1, and MODEL.EPISODIC off.")
     if values["PEER"] in ("tent", "cotta") and setting not in ("continual", "reset_each_shift"):
         raise UserError(f"PEER {values['PEER']} has no SETTING {setting}.")
+
+
+def _check_drift(values: dict[str, Any]) -> None:
+    facts = dataset_class(values["CORRUPTION.DATASET"])
+    changed = [key for key, option in CORE.items() if values[key] != option.default]
+    if not facts.drifts and (own := [key for key in changed if key.startswith("CCC.")]):
+        raise UserError(f"{own[0]} is for CORRUPTION.DATASET ccc, ccc_folder or ccc_demo, and this is {facts.name}.")
+    if facts.drifts and (reordering := [key for key in changed if key.startswith(_FIXED_BY_CCC)]):
+        raise UserError(f"CCC is one continual stream, which the CCC keys and RNG_SEED fix. Remove {reordering[0]}.")
+    if facts.drifts and values["CCC.PARTS"] * values["CORRUPTION.NUM_EX"] > MOST_DRIFTING_IMAGES:
+        raise UserError(f"CCC.PARTS times CORRUPTION.NUM_EX may be {MOST_DRIFTING_IMAGES:,} at most.")
 
 
 def _check_offline(values: dict[str, Any]) -> None:
@@ -52,6 +72,7 @@ def check_together(values: dict[str, Any]) -> None:
     if values["MODEL.CKPT_PATH"] and not values["MODEL.ARCH"]:
         raise UserError("MODEL.CKPT_PATH goes with MODEL.ARCH. In MODEL.MEMBERS, give each member its CHECKPOINT.")
     _check_stream(values)
+    _check_drift(values)
     is_open = values["OPEN_SET.CLASSES"] or values["OPEN_SET.DATA_DIR"]
     if values["OPEN_SET.CLASSES"] and values["OPEN_SET.DATA_DIR"]:
         raise UserError("Unknown images come from OPEN_SET.CLASSES or from OPEN_SET.DATA_DIR, and not from both.")

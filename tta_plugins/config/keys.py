@@ -4,6 +4,7 @@ from typing import Any
 
 from tta_plugins.core.method import Method
 from tta_plugins.core.optim import DATA_SETS_OPTIM, Optim
+from tta_plugins.data.dataset import Drift
 from tta_plugins.declarations import MIRROR, Option, argument_defaults, option, options_of
 from tta_plugins.names import OPTIM_FIELDS, RULES, TUNING_RULES
 
@@ -55,6 +56,7 @@ CORE = by_key(
     option("TEST.BATCH_SIZE", 128, low=1),
     option("TEST.SHUFFLE", False),
     option("TEST.DELTA_DIRICHLET", 0.0, low=0),
+    option("TEST.IMBALANCE", 1.0, low=1),
     option("TEST.WINDOW_LENGTH", 1, low=1),
     option("TEST.NUM_WORKERS", 4, low=0),
     option("TEST.CLEAN_AFTER", False),
@@ -63,6 +65,11 @@ CORE = by_key(
     option("OPEN_SET.CLASSES", [], item=str),
     option("OPEN_SET.DATA_DIR", ""),
     option("OPEN_SET.SHARE", 0.0, low=0, high=0.99),
+    option("CCC.LEVEL", Drift.level, choices=("easy", "medium", "hard")),
+    option("CCC.SPEED", Drift.speed, low=1, high=1_000_000),
+    option("CCC.PARTS", Drift.parts, low=1, high=1000),
+    option("CCC.HELD_OUT", Drift.held_out, low=0),
+    option("CCC.CELL_IMAGES", Drift.cell_images, low=10),
     option("SOURCE.NUM_SAMPLES", 2000, low=-1),
     option("SOURCE.DOMAIN", ""),
     option("OPTIM.STEPS", 1, low=1),

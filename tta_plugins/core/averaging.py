@@ -1,6 +1,7 @@
 """Averages of weights and of predictions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -26,6 +27,19 @@ def move_towards(weights: Iterable[Tensor], goals: Iterable[Tensor], rate: float
 @torch.no_grad()
 def overwrite(weights: Iterable[Tensor], values: Iterable[Tensor]) -> None:
     torch._foreach_copy_(list(weights), list(values))
+
+
+@contextmanager
+def replaced_by(weights: Sequence[Tensor], values: Iterable[Tensor]) -> Iterator[None]:
+    """The weights have these values meanwhile."""
+    own = torch._foreach_mul([weight.detach() for weight in weights], 1)
+    overwrite(weights, values)
+    torch.clear_autocast_cache()  # it may hold low-precision copies of the weights
+    try:
+        yield
+    finally:
+        overwrite(weights, own)
+        torch.clear_autocast_cache()
 
 
 class SourceWeights(nn.Module):

@@ -89,7 +89,7 @@ class Batches(Sequence[Any]):
         read = partial(self._read, loaded, samples.sources[samples.domains[0]][samples.indices[0]].shape)
         firsts: Any = range(0, len(samples), self.size)
         loader: Any = map(read, firsts)
-        if self.workers and isinstance(samples.sources[0], FileImages) and len(samples) >= _WORTH_WORKERS:
+        if self.workers and samples.sources[0].is_slow and len(samples) >= _WORTH_WORKERS:
             # With its own generator the loader leaves the method's random numbers alone.
             options: dict[str, Any] = dict(generator=torch.Generator(), worker_init_fn=_leave_requeueing)
             loader = DataLoader(firsts, None, num_workers=min(self.workers, usable_cpus()), collate_fn=read, **options)

@@ -1,6 +1,5 @@
 """The standard corruptions (Hendrycks and Dietterich, 2019) of a user's own images, written as a folder data set."""
 
-import io
 import itertools
 import json
 import warnings
@@ -19,7 +18,7 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageOps
 
-from tta_plugins.data.images import FileImages, ResizeCrop, fit_photo, upright
+from tta_plugins.data.images import FileImages, ResizeCrop, fit_photo, through_jpeg, upright
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.names import CLEAN
 from tta_plugins.utils.console import progress
@@ -111,10 +110,11 @@ _SEVERITIES = 244 * np.array(
 )
 
 
-def elastic_transform(pixels: np.ndarray, severity: int, rng: np.random.Generator) -> np.ndarray:
+def elastic_warp(
+    pixels: np.ndarray, rng: np.random.Generator, strength: float, smoothing: float, reach: float
+) -> np.ndarray:
     from scipy import ndimage
 
-    strength, smoothing, reach = _SEVERITIES[severity - 1]
     shape = pixels.shape[:2]
     corners = np.array(shape) // 2 + min(shape) // 3 * np.array([(1, 1), (1, -1), (-1, -1)])
     moved = corners + rng.uniform(-reach, reach, corners.shape)
@@ -126,7 +126,11 @@ def elastic_transform(pixels: np.ndarray, severity: int, rng: np.random.Generato
         affine = ndimage.affine_transform(channel.astype(float), back, order=1, mode="mirror")
         return ndimage.map_coordinates(affine, places, order=1, mode="reflect")
 
-    return np.stack([warp(pixels[..., channel]) for channel in range(3)], axis=2).clip(0, 255).astype(np.uint8)
+    return np.stack([warp(pixels[..., channel]) for channel in range(3)], axis=2)
+
+
+def elastic_transform(pixels: np.ndarray, severity: int, rng: np.random.Generator) -> np.ndarray:
+    return elastic_warp(pixels, rng, *_SEVERITIES[severity - 1]).clip(0, 255).astype(np.uint8)
 
 
 LEAST_SIDE = 32
@@ -176,13 +180,6 @@ def _corrupted(pixels: np.ndarray, corruption: str, severity: int, seed: int) ->
         return corrupt(pixels, severity, corruption, **own_generator)
 
 
-def _through_jpeg(pixels: np.ndarray) -> np.ndarray:
-    """At the quality of ImageNet-C's files."""
-    stored = io.BytesIO()
-    Image.fromarray(pixels).save(stored, "JPEG", quality=85)
-    return np.asarray(Image.open(stored))
-
-
 def _write_image(source: Path, recipe: Recipe, work: tuple[str, int, list[tuple[Path, str, int]]]) -> int:
     name, crop, targets = work
     which = (name, crop) if recipe.crops else (name,)
@@ -194,7 +191,7 @@ def _write_image(source: Path, recipe: Recipe, work: tuple[str, int, list[tuple[
         else:
             damaged = pixels if corruption == CLEAN else _corrupted(pixels, corruption, severity, seed)
         with replacing(path) as scratch:
-            Image.fromarray(_through_jpeg(damaged) if recipe.jpeg else damaged).save(scratch, "PNG", compress_level=1)
+            Image.fromarray(through_jpeg(damaged) if recipe.jpeg else damaged).save(scratch, "PNG", compress_level=1)
     return len(targets)
 
 

@@ -1,5 +1,6 @@
 """Reading labelled images. An image is a (height, width, 3) array of bytes."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,12 +20,17 @@ pillow_heif.register_heif_opener()
 class Images(ABC):
     labels: np.ndarray
     places_in_source: np.ndarray | None = None  # of each image among the clean ones, if it is not its own index
+    is_slow = False  # whether workers should read ahead
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @abstractmethod
     def __getitem__(self, index: int) -> np.ndarray: ...
+
+    def example(self, index: int) -> np.ndarray:
+        """An image of that one's shape, for trying the members."""
+        return self[index]
 
     def mask(self, index: int, classes: int) -> np.ndarray | None:
         """The class of each pixel, or 255, if the image has a mask."""
@@ -85,6 +91,8 @@ class ArrayImages(Images):
 
 class FileImages(Images):
     """Reads each file when it is asked for. `fit` brings an image to its final size."""
+
+    is_slow = True
 
     def __init__(
         self, root: Path, names: Sequence[str], labels: Any, passed_over: Sequence[Path] = (), fit: Any = None
@@ -149,6 +157,13 @@ def opaque(image: Image.Image) -> Image.Image:
         raise ValueError("it is white on a transparent background, so on white it is blank. Give it a background.")
     shown.info = image.info
     return shown
+
+
+def through_jpeg(pixels: np.ndarray, quality: int = 85) -> np.ndarray:
+    """By default, at the quality of ImageNet-C's files."""
+    stored = io.BytesIO()
+    Image.fromarray(pixels).save(stored, "JPEG", quality=quality)
+    return np.asarray(Image.open(stored, formats=["JPEG"]))
 
 
 def upright(most: int, image: Image.Image) -> Image.Image:

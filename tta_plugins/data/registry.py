@@ -2,6 +2,7 @@
 
 import inspect
 
+from tta_plugins.data.ccc import CCC, CCCDemo, CCCFolder
 from tta_plugins.data.cifar import Cifar10C, Cifar100C
 from tta_plugins.data.dataset import Dataset, dataset_key
 from tta_plugins.data.demo import Demo, SegmentationDemo
@@ -14,7 +15,8 @@ from tta_plugins.utils.imports import import_object
 _CORRUPTED: list[type[Dataset]] = [Cifar10C, Cifar100C, ImageNetC]
 _NATURAL: list[type[Dataset]] = [ImageNetR, ImageNetA, ImageNetSketch, ImageNetV2, DomainNet126]
 _SEGMENTED: list[type[Dataset]] = [ACDC, Cityscapes, SegmentationDemo, SegmentationFolder]
-_KINDS: list[type[Dataset]] = [*_CORRUPTED, *_NATURAL, Demo, Folder, AnyFolder, *_SEGMENTED]
+_DRIFTING: list[type[Dataset]] = [CCC, CCCDemo, CCCFolder]
+_KINDS: list[type[Dataset]] = [*_CORRUPTED, *_NATURAL, Demo, Folder, AnyFolder, *_SEGMENTED, *_DRIFTING]
 DATASETS = {kind.name: kind for kind in _KINDS}
 _PLUGIN = "python:"
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tta_plugins.errors import UserError
-from tta_plugins.names import CLEAN, GRADUAL, SPLITS, UNLABELLED, domain_title
+from tta_plugins.names import CLEAN, GRADUAL, SPLITS, UNKNOWN, UNLABELLED, domain_title
 from tta_plugins.utils.files import fingerprint
+
+_DRIFT_KEYS = {"level": "CCC.LEVEL", "speed": "CCC.SPEED", "parts": "CCC.PARTS", "held_out": "CCC.HELD_OUT"}
 
 
 class Stream:
@@ -26,10 +28,15 @@ class Stream:
         severities = keys["CORRUPTION.SEVERITY"] if has_severities else []
         is_gradual = "gradual" in self.setting and len(severities) == 1
         self.levels = list(GRADUAL if is_gradual else severities or [0])  # that each corruption goes through
+        self.batch_size, self.imbalance = keys["TEST.BATCH_SIZE"], keys.get("TEST.IMBALANCE", 1.0)
+        self.drift = {name: keys[key] for name, key in _DRIFT_KEYS.items() if key in keys}
+        self.thins_classes = self.imbalance > 1 and not self.drift  # CCC thins the images that it draws from
+        self.takes_first = self.subset == "first" and not self.thins_classes
         self.severity_outside = self.peer in ("tent", "cotta")
 
     def design(self) -> dict[str, Any]:
         """What runs that differ by seed alone have in common, as a record states it."""
+        optional = {"offset": self.offset, "imbalance": self.imbalance > 1 and self.imbalance, "drift": self.drift}
         return {
             "severities": self.levels,
             "images": self.count,
@@ -39,12 +46,12 @@ class Stream:
             "rounds": self.rounds,
             "dirichlet": self.dirichlet,
             "nesting": self.peer if self.severity_outside and len(self.levels) > 1 else "marsden",
-        } | ({"offset": self.offset} if self.offset else {})
+        } | {name: value for name, value in optional.items() if value}
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A stretch of the stream: one domain, or in a mixed stream all of them. Batches never cross stages."""
+    """A stretch of the stream: one domain, or all if they are mixed or recur. Batches never cross stages."""
 
     domains: tuple[tuple[str, int], ...]  # corruption and severity
     round: int
@@ -59,7 +66,7 @@ class Stage:
 def _one_round(stream: Stream, names: list[str]) -> list[tuple[list[tuple[str, int]], bool]]:
     levels = stream.levels
     episodic = "reset_each_shift" in stream.setting
-    if "mixed_domains" in stream.setting:
+    if "mixed_domains" in stream.setting or stream.setting == "recurring":
         return [([(name, 0 if name == CLEAN else level) for name in names], False) for level in levels]
     steps = [(place, step) for place in range(len(names)) for step in range(len(levels))]
     severity_outside = stream.severity_outside
@@ -120,14 +127,41 @@ def _balanced(labels: np.ndarray, count: int, classes: int) -> np.ndarray:
     return np.sort(np.concatenate(per_class))
 
 
+def long_tail(labels: np.ndarray, imbalance: float) -> np.ndarray:
+    """The most images that fall off exponentially by class, with `imbalance` times as many of the first as of the last.
+
+    Each class's are spread evenly over the files, so any stretch has that tail. Unknown classes keep their share.
+    """
+    if imbalance == 1:
+        return np.arange(len(labels))
+    classes, counts = np.unique(labels[labels >= 0], return_counts=True)
+    if (labels == UNLABELLED).any() or len(classes) < 2:
+        raise UserError("TEST.IMBALANCE thins the classes out, so it needs labelled images of two or more.")
+    shares = imbalance ** -np.linspace(0, 1, len(classes))
+    sizes = shares * (counts / shares).min()
+    if sizes[-1] < 0.5:
+        raise UserError(
+            f"TEST.IMBALANCE {imbalance:g} leaves the last class no image, as the first has {sizes[0]:.0f}."
+        )
+    wanted = dict(zip(classes, sizes, strict=True)) | {UNKNOWN: (labels == UNKNOWN).sum() * sizes.sum() / counts.sum()}
+    kept = [_evenly_spaced(np.flatnonzero(labels == label), round(size)) for label, size in wanted.items()]
+    return np.sort(np.concatenate(kept))
+
+
+def _evenly_spaced(items: np.ndarray, count: int) -> np.ndarray:
+    return items[((np.arange(count) + 0.5) * len(items) / max(count, 1)).astype(int)]
+
+
 def choose_images(labels: np.ndarray, stream: Stream, classes: int) -> np.ndarray:
     """Indices into one domain."""
     if max(stream.end, stream.offset + 1) > len(labels):
         skipped = f" after a CORRUPTION.OFFSET of {stream.offset}" if stream.offset else ""
         raise UserError(f"CORRUPTION.NUM_EX is {stream.count}{skipped}, but a domain has only {len(labels)} images.")
     left, generator = np.arange(stream.offset, len(labels)), random.Random(stream.seed)
+    if stream.thins_classes:
+        left = left[long_tail(labels[left], stream.imbalance)]
     if stream.count > 0 and stream.subset == "random":
-        drawn = left[generator.sample(_shuffled(len(left), generator), stream.count)]
+        drawn = left[generator.sample(_shuffled(len(left), generator), min(stream.count, len(left)))]
         return drawn if stream.shuffle else np.sort(drawn)
     if stream.count > 0 and stream.subset == "balanced":
         left = left[_balanced(labels[left], stream.count, classes)]
@@ -165,12 +199,34 @@ def dirichlet_order(labels: np.ndarray, delta: float, seed: int) -> np.ndarray:
     )
 
 
-def order_stage(labels: Sequence[np.ndarray], stream: Stream, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def recurring_order(counts: Sequence[int], batch_size: int, seed: Sequence[int]) -> np.ndarray:
+    """ReservoirTTA's CDC: a random unfinished domain plays a random number of its batches, until none is left.
+
+    The images that fill no batch of their domain come last, so that no other batch is of two domains.
+    """
+    generator = np.random.default_rng(seed)
+    starts, order, rest, left = np.cumsum([0, *counts]), [], [], {}
+    for domain, count in enumerate(counts):
+        places = starts[domain] + generator.permutation(count)
+        rest.append(places[: count % batch_size])
+        left[domain] = places[count % batch_size :].reshape(-1, batch_size)
+    while unfinished := [domain for domain, batches in left.items() if len(batches)]:
+        domain = unfinished[generator.integers(len(unfinished))]
+        played, left[domain] = np.split(left[domain], [generator.integers(len(left[domain])) + 1])
+        order.append(played.ravel())
+    return np.concatenate(order + rest)
+
+
+def order_stage(
+    labels: Sequence[np.ndarray], stream: Stream, classes: int, round_number: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """Given the labels of each domain in the stage: each sample's domain, and its index there."""
     chosen = [choose_images(domain, stream, classes) for domain in labels]
     domains, indices = np.repeat(np.arange(len(chosen)), [len(part) for part in chosen]), np.concatenate(chosen)
     order = np.arange(len(indices))
-    if len(chosen) > 1:
+    if stream.setting == "recurring":
+        order = recurring_order(list(map(len, chosen)), stream.batch_size, [stream.seed, round_number])
+    elif len(chosen) > 1:
         order = np.array(_shuffled(len(indices), random.Random(stream.seed)))
     if "correlated" in stream.setting:
         in_order = np.concatenate([domain[part] for domain, part in zip(labels, chosen, strict=True)])[order]
@@ -199,7 +255,7 @@ def split_by_class(labels: np.ndarray, percents: Sequence[float], seed: int) -> 
         if percent and not 0 < count <= len(remaining):
             raise UserError(f"{len(labels)} images are too few for OFFLINE.SPLIT {list(percents)}.")
         if percent:
-            evenly_spaced = ((np.arange(count) + 0.5) * len(remaining) / count).astype(int)
+            evenly_spaced = _evenly_spaced(np.arange(len(remaining)), count)
             splits[name] = generator.permutation(remaining[evenly_spaced])
             remaining = np.delete(remaining, evenly_spaced)
     return dict(reversed(splits.items()))

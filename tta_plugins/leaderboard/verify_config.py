@@ -15,7 +15,7 @@ from tta_plugins.records.record import STATED_KEYS, Record, present_revision
 Keys = dict[str, Any]  # a config's values by their dotted names
 # Tables mark or tell apart rows by these, so no record may leave one out.
 _ALWAYS_LISTED = (*SCHEDULE_KEYS, "MODEL.ADD_VIEWS")
-_SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET".split()  # noqa: SIM905
+_SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET CCC".split()  # noqa: SIM905
 
 
 def require_equal(what: str, stated: Any, derived: Any, source: str = "the config") -> None:

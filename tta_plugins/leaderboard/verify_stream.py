@@ -1,12 +1,13 @@
 """Checking that the stored predictions are of the stream that the config gives, and of its labels."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tta_plugins.data import streams
-from tta_plugins.data.dataset import Dataset, Request
+from tta_plugins.data.dataset import Dataset, Drift, Request
 from tta_plugins.data.registry import DATASETS, facts_of
 from tta_plugins.data.streams import Stream, order_stage, split_by_class
 from tta_plugins.errors import UserError
@@ -20,11 +21,11 @@ def _local_dataset(root: Path, keys: Keys) -> Dataset:
     if keys["CORRUPTION.DATASET"] not in DATASETS:
         raise UserError(f"this release cannot read the data set {keys['CORRUPTION.DATASET']!r} to check the labels")
     kind = DATASETS[keys["CORRUPTION.DATASET"]]
-    if kind.published and not any((home := root / (kind.folder or kind.title)).glob("*")):
+    if kind.published and not kind.drifts and not any((home := root / (kind.folder or kind.title)).glob("*")):
         raise UserError(f"there is no {home} to check the labels against")
-    first, names = keys["CORRUPTION.SUBSET"] == "first", [str(name) for name in keys.get("CORRUPTION.CLASSES", [])]
-    count, source = Stream(keys, False).end, keys.get("SOURCE.DOMAIN", "")
-    return kind(Request(root, count=count, takes_first=first, class_names=names, side=1, source_domain=source))
+    names, stream = [str(name) for name in keys.get("CORRUPTION.CLASSES", [])], Stream(keys, False)
+    wanted = Request(root, count=stream.end, takes_first=stream.takes_first, class_names=names, side=1)
+    return kind(replace(wanted, source_domain=keys.get("SOURCE.DOMAIN", ""), drift=Drift.of(keys)))
 
 
 def _labels_of(dataset: Dataset, name: str, severity: int) -> np.ndarray:
@@ -40,10 +41,12 @@ def _planned(record: Record, keys: Keys) -> tuple[Stream, list[streams.Stage]]:
     design, known = record["stream"]["design"], DATASETS.get(record["dataset"])
     stream = Stream(keys, bool(known.severities) if known else any(design["severities"]))
     others = {"split": keys.get("OFFLINE.SPLIT"), "open_set": streams.open_set_design(keys)}
-    for name, value in ({"offset": None} | stream.design() | others).items():
+    for name, value in (dict.fromkeys(["offset", "imbalance", "drift"]) | stream.design() | others).items():
         require_equal(f"the stream's '{name}'", design.get(name), value)
     names = design["corruptions"]
     typed = keys.get("CORRUPTION.TYPE", names)  # a folder's domains need not be listed
+    if stream.drift:
+        require_equal("the number of parts", len(names), stream.drift["parts"])
     require_equal("the corruptions", [name.lower() for name in names], [name.strip().lower() for name in typed])
     recorded = len(record["domains"])
     if stream.rounds * len(names) > recorded or len(names) * len(stream.levels) > 100 * recorded:
@@ -68,7 +71,8 @@ def _by_stage(columns: Columns, stages: list[streams.Stage]) -> Iterator[tuple[s
 
 def _check_counts(record: Record, stream: Stream, split: list[float] | None) -> None:
     images = stream.count if stream.count > 0 else max(0, facts_of(record["dataset"]).images - stream.offset)
-    if stream.count == -1 and "open_set" in record["stream"]["design"]:  # it ends where either kind runs out
+    # A stream with unknown classes ends where either kind runs out, and a long tail is as long as the labels allow.
+    if stream.thins_classes or (stream.count == -1 and "open_set" in record["stream"]["design"]):
         return
     for domain in record["domains"]:
         # A folder of clean images can be of any size.
@@ -108,8 +112,10 @@ def _labels_in(part: Columns, number: int) -> np.ndarray:
     return part["label"][rows][np.argsort(part["index"][rows])].astype(np.int64)
 
 
-def _check_order(part: Columns, labels: list[np.ndarray], stream: Stream, classes: int, split: list | None) -> None:
-    domains, indices = order_stage(labels, stream, classes)
+def _check_order(
+    part: Columns, labels: list[np.ndarray], stream: Stream, stage: streams.Stage, classes: int, split: list | None
+) -> None:
+    domains, indices = order_stage(labels, stream, classes, stage.round)
     in_order = np.concatenate(labels)[np.cumsum([0, *map(len, labels)])[domains] + indices]
     rows = split_by_class(in_order, split, stream.seed)["evaluation"] if split else slice(None)
     if not (np.array_equal(part["index"], indices[rows]) and np.array_equal(part["domain"], domains[rows])):
@@ -126,7 +132,7 @@ def check_stream(record: Record, keys: Keys, columns: Columns, data_dir: Path | 
     _check_counts(record, stream, split)
     _check_labels_agree(record, columns)
     # The predictions hold all the labels that decide the order only if they hold all the images that are drawn from.
-    derivable = not split and (stream.subset == "first" or stream.count == -1)
+    derivable = not split and not stream.thins_classes and (stream.subset == "first" or stream.count == -1)
     for stage, part in parts:
         if local:
             labels = [_labels_of(local, *domain) for domain in stage.domains]
@@ -135,18 +141,20 @@ def check_stream(record: Record, keys: Keys, columns: Columns, data_dir: Path | 
                 are_inside = 0 <= indices.min() <= indices.max() < len(labels[number])
                 if not are_inside or (labels[number][indices] != stated).any():
                     raise UserError(f"the labels of {name} differ from those of the local data")
-            _check_order(part, labels, stream, local.classes, split)
+            _check_order(part, labels, stream, stage, local.classes, split)
         elif derivable:
             counted = part | {"index": part["index"].astype(np.int64) - stream.offset}
             labels = [_labels_in(counted, number) for number in range(len(stage.domains))]
-            _check_order(counted, labels, Stream(keys | {"CORRUPTION.OFFSET": 0}, False), 0, None)
+            _check_order(counted, labels, Stream(keys | {"CORRUPTION.OFFSET": 0}, False), stage, 0, None)
     if not split:
         orders = [(part["domain"], part["index"]) for _, part in parts]
-        exact = streams.stream_fingerprint(record["stream"]["design"]["data"], stages, None, orders)
+        data = record["stream"]["design"]["data"] + record["stream"].get("path", "")
+        exact = streams.stream_fingerprint(data, stages, None, orders)
         require_equal("the stream's fingerprint", record["stream"]["fingerprint"], exact, "the predictions")
+    paths = ["the paths of the drift"] if stream.drift else []
     if local:
-        return []
-    unchecked = ["the labels of a stream with unknown classes" if is_open else "the labels, without --data-dir"]
+        return paths
+    unchecked = [*paths, "the labels of a stream with unknown classes" if is_open else "the labels, without --data-dir"]
     if not derivable:
         unchecked.append("which images the seed draws, without --data-dir")
     if stream.count == -1 and not facts_of(record["dataset"]).severities:

@@ -93,7 +93,8 @@ class ROID(NormTuning):
     def ensemble_weights(self) -> None:
         move_towards(self.optimizer.trained, self.source.values(), 1 - self.source_momentum)
 
-    def adapt(self, images: Tensor) -> Tensor:
+    def take_gradient(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Leaves that of the loss on the trained parameters. Returns the logits and the loss."""
         logits = self.model(images).float()
         loss = self.loss(images, logits)
         self.optimizer.backward(loss)
@@ -101,9 +102,12 @@ class ROID(NormTuning):
         while self._put_off:
             view, augmented = self._put_off.pop()
             self.optimizer.accumulate((self.model(view) * augmented.grad).sum())
-        self.optimizer.apply_gradients(loss)
         self.log(loss=loss)
-        logits = logits.detach()
+        return logits.detach(), loss
+
+    def adapt(self, images: Tensor) -> Tensor:
+        logits, loss = self.take_gradient(images)
+        self.optimizer.apply_gradients(loss)
         self.ensemble_weights()
         return correct_prior(logits) if self.prior_correction else logits
 

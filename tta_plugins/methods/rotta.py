@@ -56,7 +56,7 @@ class MemoryBank(KeptImages):
 
 
 @dataclass
-class _SlowStatistics:
+class SlowStatistics:
     """Moves the stored statistics towards the batch's, and passes the gradient through the batch's share."""
 
     rate: float
@@ -101,7 +101,7 @@ class RoTTA(ModelMethod):
     def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
         super().__init__(model, **options)
         self.teacher = frozen_copy(model)
-        self.statistics = _SlowStatistics(self.statistics_rate)
+        self.statistics = SlowStatistics(self.statistics_rate)
         use_statistics(model, self.statistics)
         self.optimizer = optim(norm_parameters(model))
         self.memory = MemoryBank(self.memory_size, self.age_weight, self.uncertainty_weight)

@@ -30,6 +30,10 @@ class Score(NamedTuple):
     higher_is_better: bool = False
     follows_rule: bool = False  # whether it holds only under the rule that its run combined the members by
     always_shown: bool = False  # wherever it applies; the others only under --columns
+    shown_with: str = ""  # or wherever the stream's design has this entry
+
+    def is_shown(self, design: Mapping[str, Any]) -> bool:
+        return self.always_shown or self.shown_with in design
 
 
 def calibration_bins(columns: Columns, combine: str) -> np.ndarray | None:
@@ -79,6 +83,15 @@ def _adapted(columns: Columns, combine: str) -> float | None:
     return float(100 * (1 - columns["skipped"].mean())) if "skipped" in columns else None
 
 
+def _balanced_error(columns: Columns, combine: str) -> float | None:
+    """The mean of the errors of the classes that occur."""
+    known = columns["label"] >= 0
+    if not known.any():
+        return None
+    _, classes, counts = np.unique(columns["label"][known], return_inverse=True, return_counts=True)
+    return float(100 * np.mean(np.bincount(classes, (columns[combine] != columns["label"])[known]) / counts))
+
+
 SCORES = {
     "ece": Score("ECE", _calibration_error, follows_rule=True),
     "passes": Score("Passes", of_record=lambda record: record.get("passes", {}).get("forward")),
@@ -91,6 +104,7 @@ SCORES = {
         higher_is_better=True,
         follows_rule=True,
     ),
+    "balanced_error": Score("Balanced error", _balanced_error, follows_rule=True, shown_with="imbalance"),
 }
 
 

@@ -38,6 +38,7 @@ from tta_plugins.models.member import Member
 # Inside the package: a module, or one name in it, and where that now is.
 _MOVED = {
     "core.state:KeptImages": "core.kept",
+    "methods.rotta:_SlowStatistics": "methods.rotta:SlowStatistics",
     "methods.cmf": "methods.roid",
     "methods.santa": "methods.rmt",
     "methods.rpl": "methods.pl",

@@ -25,11 +25,14 @@ def _in_smallest_type(values: np.ndarray) -> np.ndarray:
     return values.astype(np.min_scalar_type(-max(int(values.max()), 0) - 2))
 
 
+def compact(columns: Columns, task: Task) -> Columns:
+    """The stored columns. One at a time, since in 64 bits those of a long stream would fill the memory."""
+    stored = (pair for name, values in columns.items() for pair in task.stored({name: values}).items())
+    return {name: values if task.columns[name].dtype else _in_smallest_type(values) for name, values in stored}
+
+
 def to_bytes(columns: Columns, task: Task) -> bytes:
-    arrays: dict[str, Any] = {
-        name: values if task.columns[name].dtype else _in_smallest_type(values)
-        for name, values in task.stored(columns).items()
-    }
+    arrays: dict[str, Any] = compact({name: columns[name] for name in task.columns if name in columns}, task)
     buffer = io.BytesIO()
     np.savez_compressed(buffer, **arrays)
     return buffer.getvalue()

@@ -97,6 +97,12 @@ class _TimeLimit(TypedDict):
     cost: str
 
 
+class _Drift(TypedDict):
+    level: str
+    speed: int
+    parts: int
+
+
 class _Design(TypedDict):
     corruptions: NonEmpty[str]
     severities: NonEmpty[int]
@@ -107,12 +113,15 @@ class _Design(TypedDict):
     offset: NotRequired[int]
     dirichlet: NotRequired[float]
     open_set: NotRequired[_OpenSet]
+    imbalance: NotRequired[float]
+    drift: NotRequired[_Drift]
 
 
 class _Stream(TypedDict):
     fingerprint: str
     official_data: bool
     design: _Design
+    path: NotRequired[str]
 
 
 class _Passes(TypedDict):

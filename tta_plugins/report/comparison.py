@@ -188,7 +188,8 @@ class Comparison:
     @property
     def shown_scores(self) -> list[str]:
         """Those that its protocol is about."""
-        return [name for name, score in SCORES.items() if score.always_shown and self.frame[name].notna().any()]
+        design = self.example["stream"]["design"]
+        return [name for name, score in SCORES.items() if score.is_shown(design) and self.frame[name].notna().any()]
 
     @property
     def title(self) -> str:
@@ -197,6 +198,11 @@ class Comparison:
         if design.get("offset"):
             images += f" after the first {design['offset']:,}"
         parts = [facts_of(self.facts["data set"]).title, self.facts["setting"]]
+        if drift := design.get("drift"):
+            parts.append(f"{drift['level']}, speed {drift['speed']}")
+            images = f"{drift['parts'] * design['images']:,} images"
+        if "imbalance" in design:
+            parts.append(f"imbalance {design['imbalance']:g}")
         if any(design["severities"]):
             parts.append(f"severity {' '.join(map(str, design['severities']))}")
         if design["rounds"] > 1:

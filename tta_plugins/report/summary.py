@@ -42,7 +42,8 @@ def _figures(record: Record, domain: dict[str, Any]) -> list[tuple[str, float | 
         figures += [("source", domain["source_error"]), ("best epoch", domain["best_epoch"]["error"])]
     if "clean_error" in domain:
         figures.append(("clean after", domain["clean_error"]))
-    scores = {name: score for name, score in SCORES.items() if score.always_shown and name in shown}
+    design = record["stream"]["design"]
+    scores = {name: score for name, score in SCORES.items() if score.is_shown(design) and name in shown}
     figures += [(score.heading, domain.get("scores", {}).get(name)) for name, score in scores.items()]
     return [*figures, *zip((each["name"] for each in record["members"]), domain[f"member_{metric.name}s"], strict=True)]
 

@@ -98,7 +98,8 @@ class Checkpoint:
             own = task.of_domain(columns, samples.domains == number, number)
             visit = {"name": name, "severity": severity, "round": stage.round}
             domains.append(visit | task.summarise(own, config["MODEL.COMBINE"]) | extras)
-        kept = task.stored(columns | {"domain": len(self.domains) + samples.domains, "index": samples.indices})
+        places = {"domain": len(self.domains) + samples.domains, "index": samples.indices}
+        kept = predictions.compact(columns | places, task)
         if "confidence" in columns:
             kept["confidence"] = columns["confidence"]  # unrounded, for the CSV
         stored = {name: torch.from_numpy(values) for name, values in kept.items()}

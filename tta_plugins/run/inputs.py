@@ -16,6 +16,7 @@ from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
+from tta_plugins.data.images import ArrayImages
 from tta_plugins.data.listing import describe_passed_over
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
@@ -28,8 +29,9 @@ from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
 from tta_plugins.names import CLEAN, UNLABELLED
 from tta_plugins.run import device, plan
 from tta_plugins.run.class_order import match_by_name, require_domains, require_known_order, with_unused_classes
-from tta_plugins.utils.files import user_path
+from tta_plugins.utils.files import fingerprint, user_path
 
+_CALIBRATION_BATCH = 64
 _LARGEST_WHOLE = 1024  # pixels of the shorter side
 
 
@@ -50,9 +52,10 @@ class Inputs:
         self._open(request)
         self._load_members(request)
         self._match_classes()
+        self._calibrate()
         if self.dataset.passed_over is not None:
             self.notes.append(describe_passed_over(self.dataset.passed_over))
-        self.clean = self.samples(((CLEAN, 0),)) if config["TEST.CLEAN_AFTER"] else None
+        self.clean = self._clean_samples() if config["TEST.CLEAN_AFTER"] else None
         self.source = self._choose_source() if config.needs_source else None
         # A method that makes crops of its own gets each photograph alone and uncropped. The members then frame it.
         self.takes_whole_images = issubclass(config.method, CropMethod) and config.method_arguments()["views"] > 1
@@ -77,8 +80,25 @@ class Inputs:
             counts = self._try_members()
         self.classes = self._agreed(counts)
 
+    @torch.no_grad()
+    def _classify(self, pixels: np.ndarray) -> np.ndarray:
+        """By the members' mean logits, whatever the run's rule and precision, so that all methods get one stream."""
+        images = Samples.of(ArrayImages(pixels, np.zeros(len(pixels), int)), np.arange(len(pixels)))
+        batches = self.batches(images, _CALIBRATION_BATCH)
+        return torch.cat([sum(member(each) for member in self.members).argmax(1) for each in batches]).cpu().numpy()
+
+    def _calibrate(self) -> None:
+        if self.dataset.drifts:
+            members = fingerprint([member.weights_hash() for member in self.members], self.image_shape)
+            self.notes += self.dataset.calibrate(self._classify, members, user_path(self.config["CKPT_DIR"]))
+
+    def _clean_samples(self) -> Samples:
+        if self.dataset.drifts:
+            return Samples.of(clean := self.dataset.clean(), np.arange(len(clean)))
+        return self.samples(streams.Stage(((CLEAN, 0),), round=1, reset=False))
+
     def _choose_source(self) -> SourceSamples:
-        stream = [self.samples(stage.domains) for stage in self.stages]
+        stream = [self.samples(stage) for stage in self.stages]
         with_labels = self.config.method.needs_source_labels
         return choose_source(self.dataset, stream, self.config["SOURCE.NUM_SAMPLES"], with_labels)
 
@@ -125,9 +145,9 @@ class Inputs:
 
     def _open(self, request: Request) -> None:
         self.dataset = plan.dataset_of(self.config, request)
-        self._samples: dict[tuple[tuple[str, int], ...], Samples] = {}
+        self._samples: dict[streams.Stage, Samples] = {}
         for stage in self.stages:
-            labels = self.samples(stage.domains).labels
+            labels = self.samples(stage).labels
             is_sorted = 0 < np.count_nonzero(np.diff(labels)) < len(labels) / 10
             if self.config["SETTING"] == "offline":
                 split_by_class(labels, self.config["OFFLINE.SPLIT"], self.config["RNG_SEED"])
@@ -180,8 +200,8 @@ class Inputs:
 
     def _try_members(self) -> list[int]:
         """Run each member on the stream's first image, and return their class counts."""
-        first = self.samples(self.stages[0].domains)
-        image = torch.tensor(first.sources[first.domains[0]][first.indices[0]].copy(), device=self.device)
+        first = self.samples(self.stages[0])
+        image = torch.tensor(first.sources[first.domains[0]].example(first.indices[0]).copy(), device=self.device)
         probe = image.permute(2, 0, 1).repeat(2, 1, 1, 1) / 255
         self.image_shape = list(probe.shape[2:])
         counts = [self._mask(member, self._size_images_for(member, probe)) for member in self.members]
@@ -207,14 +227,17 @@ class Inputs:
             raise UserError(f"The class counts differ: {listed}.{in_data}")
         return counts[0]
 
-    def samples(self, domains: tuple[tuple[str, int], ...]) -> Samples:
-        if domains not in self._samples:
-            sources = [self.dataset.domain(*domain) for domain in domains]
-            samples = Samples(sources, *order_stage([s.labels for s in sources], self.stream, self.dataset.classes))
+    def samples(self, stage: streams.Stage) -> Samples:
+        # Only a recurring stream has another order in each round.
+        stage = replace(stage, round=stage.round if self.stream.setting == "recurring" else 1, reset=False)
+        if stage not in self._samples:
+            sources = [self.dataset.domain(*domain) for domain in stage.domains]
+            order = order_stage([source.labels for source in sources], self.stream, self.dataset.classes, stage.round)
+            samples = Samples(sources, *order)
             for number, source in enumerate(sources):
                 source.require(samples.indices[samples.domains == number])
-            self._samples[domains] = samples
-        return self._samples[domains]
+            self._samples[stage] = samples
+        return self._samples[stage]
 
     def source_batches(self, size: int) -> Sequence[Any]:
         with_labels = self.config.method.needs_source_labels

@@ -6,7 +6,7 @@ from typing import Any
 from tta_plugins.catalogue import run_name
 from tta_plugins.config.config import Config
 from tta_plugins.data import streams
-from tta_plugins.data.dataset import Dataset, Request
+from tta_plugins.data.dataset import Dataset, Drift, Request
 from tta_plugins.data.images import CENTRE_CROP, ResizeCrop
 from tta_plugins.data.open_set import OpenSet
 from tta_plugins.names import OPTIM_FIELDS, SCHEDULE_KEYS, domain_title
@@ -34,11 +34,12 @@ def request_of(config: Config, members_side: int = 0, resize_crop: ResizeCrop = 
         clean_dir=user_path(config["CLEAN_DIR"]) if config["CLEAN_DIR"] else None,
         domains=config["CORRUPTION.TYPE"],
         count=config.stream.end,
-        takes_first=config["CORRUPTION.SUBSET"] == "first",
+        takes_first=config.stream.takes_first,
         class_names=config["CORRUPTION.CLASSES"],
         side=config["CORRUPTION.IMAGE_SIZE"] or members_side,
         resize_crop=resize_crop,
         source_domain=config["SOURCE.DOMAIN"],
+        drift=Drift.of(config.values),
     )
 
 
@@ -72,6 +73,10 @@ def describe(config: Config) -> str:
     if "correlated" in config["SETTING"]:
         delta = config["TEST.DELTA_DIRICHLET"]
         parts.append(f"classes in Dirichlet({delta}) runs" if delta else "sorted by class")
+    elif drift := config.stream.drift:
+        parts.append(f"{drift['level']} drift by seed {config['RNG_SEED']}, a step every {drift['speed']} images")
+    elif config["SETTING"] == "recurring":
+        parts.append(f"domains come and go by seed {config['RNG_SEED']}")
     else:
         shuffled = config["TEST.SHUFFLE"] or config["SETTING"] in ("mixed_domains", "offline")
         parts.append(f"shuffled by seed {config['RNG_SEED']}" if shuffled else "file order")
@@ -79,6 +84,8 @@ def describe(config: Config) -> str:
     parts.append("all images" if count == -1 else f"{count} images per domain ({config['CORRUPTION.SUBSET']})")
     if config["CORRUPTION.OFFSET"]:
         parts[-1] += f", skipping the first {config['CORRUPTION.OFFSET']}"
+    if config["TEST.IMBALANCE"] > 1:
+        parts.append(f"a long tail of classes, with an imbalance of {config['TEST.IMBALANCE']:g}")
     if speed := config["TEST.STREAM_SPEED"]:
         parts.append(f"a time limit at speed {speed:g}, by {config['TEST.STREAM_COST']}")
     if unknown := ", ".join(config["OPEN_SET.CLASSES"]) or config["OPEN_SET.DATA_DIR"]:

@@ -69,7 +69,7 @@ def predict(config: Config, out: Path, export: Path | None) -> None:
     inputs = Inputs(config)
     print(*inputs.notes, sep="\n")
     (member,) = inputs.members
-    samples = inputs.samples(inputs.stages[0].domains)
+    samples = inputs.samples(inputs.stages[0])
     (images,) = samples.sources
     assert isinstance(images, FileImages)
 

@@ -40,7 +40,7 @@ def method_code(config: Config) -> str | None:
 def _hash_of_pool(inputs: Inputs, domain: Domain) -> str:
     """Of all the images that some seed would draw, so that it is the same at every seed."""
     images, stream = inputs.dataset.domain(*domain), inputs.stream
-    end = stream.end if stream.subset == "first" and stream.count > 0 else len(images)
+    end = stream.end if stream.takes_first and stream.count > 0 else len(images)
     return images.content_hash(range(stream.offset, end))
 
 
@@ -63,10 +63,11 @@ def _describe_stream(inputs: Inputs, signatures: dict[Domain, list[bytes]]) -> d
     split = list(inputs.config["OFFLINE.SPLIT"]) if inputs.stream.setting == "offline" else None
     data = fingerprint(*chain(*signatures.values()))
     open_set = {"open_set": found} if (found := streams.open_set_design(inputs.config.values)) else {}
-    samples = [inputs.samples(stage.domains) for stage in inputs.stages]
+    samples = [inputs.samples(stage) for stage in inputs.stages]
     orders = [(each.domains, each.indices) for each in samples]
-    return {
-        "fingerprint": streams.stream_fingerprint(data, inputs.stages, split, orders),
+    path = inputs.dataset.path_hash
+    return ({"path": path} if path else {}) | {
+        "fingerprint": streams.stream_fingerprint(data + path, inputs.stages, split, orders),
         "official_data": inputs.dataset.official,
         "design": {"corruptions": inputs.names, **inputs.stream.design(), "split": split, "data": data} | open_set,
     }
@@ -90,7 +91,8 @@ class Provenance:
         }
         self.weights = fingerprint([member["weights_hash"] for member in self.described["members"]])
         # For a checkpoint: one fingerprint of what every stage depends on, then one of each stage.
-        of_stages = [fingerprint([pools[domain] for domain in stage.domains]) for stage in inputs.stages]
+        path = inputs.dataset.path_hash
+        of_stages = [fingerprint([pools[each] + path for each in stage.domains]) for stage in inputs.stages]
         self.fingerprints = [fingerprint(self.weights, self.described["inputs"] | {"images": None}), *of_stages]
         self.signatures_by_stage = [[signatures[domain] for domain in stage.domains] for stage in inputs.stages]
 
@@ -99,6 +101,7 @@ def _checked(described: Mapping[str, Any]) -> dict[str, Any]:
     design = described["stream"]["design"]
     weights = [member["weights_hash"] for member in described["members"]]
     facts = {"weights": weights, "images or labels": design["data"], "domains": design["corruptions"]}
+    facts["paths"] = described["stream"].get("path")
     return facts | {"OPTIM.VIT_LR": described["hyperparameters"].get("OPTIM.VIT_LR")} | described.get("inputs", {})
 
 

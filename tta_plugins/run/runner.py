@@ -73,7 +73,7 @@ def _log_domain(domain: dict[str, Any], metric: Metric) -> None:
 
 def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -> Samples:
     """Returns the images that were adapted on."""
-    config, samples = loop.config, loop.inputs.samples(stage.domains)
+    config, samples = loop.config, loop.inputs.samples(stage)
     device.seed_all(config["RNG_SEED"], checkpoint.stages_done)
     log.info("resetting model" if stage.reset else "not resetting model")
     if config["SETTING"] == "offline":
@@ -97,7 +97,7 @@ def _run_stage(loop: OnlineLoop, checkpoint: Checkpoint, stage: streams.Stage) -
 def _run_stages(loop: OnlineLoop, checkpoint: Checkpoint, folder: Path, warned: list[str]) -> None:
     config, stages = loop.config, loop.inputs.stages
     passes = config["OFFLINE.EPOCHS"] * config["OFFLINE.SPLIT"][0] / 100 if config["SETTING"] == "offline" else 1
-    sizes = [round(len(loop.inputs.samples(stage.domains)) * passes) for stage in stages]
+    sizes = [round(len(loop.inputs.samples(stage)) * passes) for stage in stages]
     visits, done = Counter(stage.title for stage in stages), sum(sizes[: checkpoint.stages_done])
     with console.progress(sum(sizes), initial=done, unit="image", smoothing=0) as loop.bar:
         for stage in stages[checkpoint.stages_done :]:
@@ -132,7 +132,7 @@ def _images_so_far(loop: OnlineLoop, checkpoint: Checkpoint) -> Iterator[Tensor]
     """From the latest stage back."""
     begun = checkpoint.stages_done + bool(checkpoint.epochs or checkpoint.within_stage)
     for stage in reversed(loop.inputs.stages[:begun]):
-        for images in loop.inputs.stream_batches(loop.inputs.samples(stage.domains), loop.config["TEST.BATCH_SIZE"]):
+        for images in loop.inputs.stream_batches(loop.inputs.samples(stage), loop.config["TEST.BATCH_SIZE"]):
             yield from images
 
 

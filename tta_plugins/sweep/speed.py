@@ -41,7 +41,7 @@ class Measurement(NamedTuple):
 
 def _warm_up_and_timed(inputs: Inputs, steps: int) -> tuple[Samples, Samples]:
     """From the first domain, which repeats if it is too short."""
-    samples, size = inputs.samples(inputs.stages[0].domains), inputs.config["TEST.BATCH_SIZE"]
+    samples, size = inputs.samples(inputs.stages[0]), inputs.config["TEST.BATCH_SIZE"]
     positions = np.arange((steps + 1) * size) % len(samples)
     return samples.take(positions[:size]), samples.take(positions[size:])
 

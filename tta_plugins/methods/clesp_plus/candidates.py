@@ -76,12 +76,6 @@ class Candidates(nn.Module):
         for number, layer in enumerate(layer for member in members for layer in norm.batch_norms(member)):
             norm.switch_layer(layer, partial(self._normalise, number))
 
-    def view(self, candidate: str, images: Tensor) -> Tensor:
-        """By these images alone."""
-        if candidate not in self.views:
-            return images
-        return filters.despeckled(images) if candidate == DESPECKLED else restored(images)[0]
-
     @contextmanager
     def answering(self, condition: int, candidate: str, blend: Blend, images: Tensor) -> Iterator[Tensor]:
         """Gives the view for the members to answer. A batch of few images is topped up from the condition's latest."""
@@ -93,7 +87,7 @@ class Candidates(nn.Module):
         if candidate == RESTORED and candidate in self.views:
             view, spectrum = restored(images, earlier.spectrum, rate)
         else:
-            view = self.view(candidate, images)
+            view = filters.despeckled(images) if candidate in self.views else images
         alphas = [alpha for layers in self.layer_counts for alpha in blend.alphas(candidate, layers)]
         self._pass = under_way = _Pass(alphas, rate, earlier.moments if rate < 1 else {}, {})
         try:

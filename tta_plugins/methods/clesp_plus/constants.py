@@ -13,7 +13,7 @@ EARLY = 1 / 3  # of a member's depth: a corruption shows there, and the mix of c
 # Selection
 SPAN = 192  # images over which a candidate is scored
 PROBE_EVERY = 12  # after a condition's first `SPAN` images, every candidate answers one image in so many
-FAR = 0.05  # a difference in score
+LEAST_LOG_WEIGHT = -1.5  # of a candidate that answers, where the best has 0
 UNEVEN = 0.055  # a class concentration
 NEIGHBOURS = 8  # on each side of an image, whose answers are its prior in a label-correlated stream
 

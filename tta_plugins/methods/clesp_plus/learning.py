@@ -1,15 +1,15 @@
 """Learning: the members' norm layers take a step on the images whose answers are sure and diverse."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tta_plugins.core.augment import in_one_size, per_image_view
-from tta_plugins.core.averaging import RunningMean, SourceWeights, move_towards, overwrite
+from tta_plugins.core.averaging import RunningMean, SourceWeights, move_towards, replaced_by
 from tta_plugins.core.kept import KeptImages
 from tta_plugins.core.optim import Optimizer
 from tta_plugins.core.state import keeping
@@ -51,15 +51,9 @@ class Learning(nn.Module):
     def progress(self) -> float:
         return min(1.0, self.steps / STEPS_TO_LEARN)
 
-    @contextmanager
-    def undone(self, trained: Sequence[Tensor]) -> Iterator[None]:
+    def undone(self, trained: Sequence[Tensor]) -> AbstractContextManager:
         """The members have the source's weights meanwhile."""
-        learned = torch._foreach_mul([weight.detach() for weight in trained], 1)
-        overwrite(trained, self.source.values())
-        try:
-            yield
-        finally:
-            overwrite(trained, learned)
+        return replaced_by(trained, self.source.values())
 
     def collect(self, lesson: Lesson) -> None:
         notes = [(lesson.condition, logits) for logits in lesson.logits.unbind(1)]
@@ -85,11 +79,11 @@ class Learning(nn.Module):
         return chosen, (3 * certainty * diversity)[chosen].exp()
 
     def accumulate(
-        self, optimizer: Optimizer, member: nn.Module, view: Tensor, target: Tensor, weights: Tensor
+        self, optimizer: Optimizer, member: nn.Module, images: Tensor, target: Tensor, weights: Tensor
     ) -> Tensor:
         """Add one member's gradient on some images, with one graph alive at a time. Returns its loss."""
-        optimizer.accumulate(sureness := (weights * soft_likelihood_ratio(member(view).float())).sum())
-        augmented = per_image_view(view, self.recipe.flip) if self.recipe.augment else view
+        optimizer.accumulate(sureness := (weights * soft_likelihood_ratio(member(images).float())).sum())
+        augmented = per_image_view(images, self.recipe.flip) if self.recipe.augment else images
         optimizer.accumulate(consistency := (weights * self.recipe.distance(member(augmented), target)).sum())
         return (sureness + consistency).detach()
 

@@ -280,10 +280,10 @@ class CLESPPlus(EnsembleMethod):
         waited, learned_from, parts = sum(len(lesson.images) for lesson in lessons), 0, []
         for lesson in lessons:
             chosen, weights = self.learning.choose(lesson.logits.mean(0))
-            view = self.candidates.view(self.answering(lesson.condition)[0], lesson.images[chosen])
+            given = lesson.images[chosen]
             targets = self.teacher_probs(lesson.logits)[:, chosen].clamp_min(1e-8).log()
             for member, target in zip(self.members, targets.expand(len(self.members), -1, -1), strict=True):
-                parts.append(self.learning.accumulate(self.optimizer, member, view, target, weights / waited))
+                parts.append(self.learning.accumulate(self.optimizer, member, given, target, weights / waited))
             learned_from += len(chosen)
         self.learning.step(self.optimizer, learned_from)
         self.log(loss=torch.stack(parts).sum() / len(self.members))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tta_plugins.core.kept import Table
 from tta_plugins.methods.clesp_plus.candidates import CANDIDATES, GIVEN, SOURCE
-from tta_plugins.methods.clesp_plus.constants import FAR, LEAST_BATCH, PROBE_EVERY, SPAN, UNEVEN
+from tta_plugins.methods.clesp_plus.constants import LEAST_BATCH, LEAST_LOG_WEIGHT, PROBE_EVERY, SPAN, UNEVEN
 from tta_plugins.methods.views import agreement_beyond_chance
 from tta_plugins.metrics.health import concentration
 
@@ -79,6 +79,11 @@ class Selection(nn.Module):
         self.votes = Table(Votes, least_saved=LEAST_BATCH)  # by condition and candidate
         self.choices = Table(Choice, least_saved=LEAST_BATCH)  # by condition
 
+    @property
+    def far(self) -> float:
+        """A candidate whose score is so far behind the best does not answer."""
+        return -LEAST_LOG_WEIGHT / self.sharpness if self.sharpness else 0.0
+
     def choice(self, condition: int) -> Choice:
         return self.choices.rows.get(condition, Choice())
 
@@ -101,7 +106,7 @@ class Selection(nn.Module):
         best = max(CANDIDATES[1:], key=scores.__getitem__)
         if head_start == "pixels":
             scores[SOURCE] += _HEAD_START_ON_PIXELS
-            scores[SOURCE] += FAR * (scores[SOURCE] > scores[best])  # it answers alone
+            scores[SOURCE] += self.far * (scores[SOURCE] > scores[best])  # it answers alone
         elif head_start == "classes" and votes[SOURCE].images >= LEAST_BATCH:
             # Adapting evens the answers out, which raises the score, and among uneven classes is wrong. The late
             # layers do most of that, so the candidate that leaves them alone gains where it still sees uneven classes.
@@ -109,7 +114,7 @@ class Selection(nn.Module):
             # Among few classes, a biased source can make an uneven stream look even. Adapting then leaves much doubt.
             scores[SOURCE] += (1 - votes[best].scores[0]) ** 2 / votes[best].classes
             is_uneven = votes[SOURCE].concentration > UNEVEN
-            scores[SOURCE] += FAR * (is_uneven and scores[SOURCE] >= max(scores.values()))
+            scores[SOURCE] += self.far * (is_uneven and scores[SOURCE] >= max(scores.values()))
         ranked = dict(sorted(scores.items(), key=lambda pair: -pair[1]))
         self.choices.rows[condition] = Choice(self.choice(condition).images + images, ranked)
 
@@ -117,7 +122,7 @@ class Selection(nn.Module):
         """Of the candidates that answer, from the best, which has 1. With `rules_out`, those far behind do not."""
         scores = self.choice(condition).scores
         best = max(scores.values())
-        least = best - FAR if rules_out and self.sharpness else -math.inf
+        least = best - self.far if rules_out and self.sharpness else -math.inf
         return {name: math.exp(self.sharpness * (score - best)) for name, score in scores.items() if score > least}
 
     def evidence(self, condition: int) -> Evidence:

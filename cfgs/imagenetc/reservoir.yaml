@@ -1,0 +1,3 @@
+_BASE_: [base.yaml, ../methods/reservoir.yaml]
+EATA:
+  D_MARGIN: 0.05

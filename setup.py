@@ -14,6 +14,8 @@ ROBUSTBENCH = ["robustbench==1.1.1", "huggingface_hub<2"]
 SLURM, CORRUPT = ["submitit>=1.5"], ["imagecorruptions-imaug>=1.1.5"]
 # SigLIP's tokenizer needs sentencepiece and protobuf. OpenCLIP 3 needs a newer timm than RobustBench allows.
 HF = ["transformers>=4.46", "sentencepiece", "protobuf", "open_clip_torch>=2.29,<3"]
+VIDEO, ONNX = ["av>=14.1"], ["onnx", "onnxscript", "onnxruntime"]
+DOCS = ["sphinx", "myst-parser", "furo"]
 TESTING = ["hypothesis", "pytest", "pytest-xdist", "setuptools>=70.1", "tensorboard"]
 LINTING = ["import-linter", "mypy", "ruff", "types-PyYAML", "types-requests"]
 
@@ -33,9 +35,11 @@ setup(
         "hf": HF,
         "clip": HF,
         "corrupt": CORRUPT,
+        "video": VIDEO,
+        "onnx": ONNX,
         "tensorboard": ["tensorboard"],
         "marsden": ["einops", "iopath", "open_clip_torch<3", "webdataset"],
-        "dev": [*TESTING, *LINTING, *SLURM, *HF, *CORRUPT],
+        "dev": [*TESTING, *LINTING, *SLURM, *HF, *CORRUPT, *VIDEO, *ONNX, *DOCS],
     },
     entry_points={"console_scripts": ["tta-benchmark = tta_plugins.cli:main"]},
 )

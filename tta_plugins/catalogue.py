@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     revision: int = 1
     variants: Mapping[str, str] = {}
     uses_source: Callable[[Keys], bool] | None = None  # where the config leaves no doubt of it
+    may_train_nothing: bool = False  # although it has an optimizer's keys
 
     @property
     def reference(self) -> str:
@@ -36,10 +37,10 @@ BUILT_IN = {
         variants={"clesp_bn": "CLESP-BN", "clesp_offline": "CLESP (offline)", "iel": "IEL"},
     ),
     "clesp_distil": Entry("clesp_distil:CLESPDistil", "CLESP+ distilled", revision=3),
-    "clesp_plus": Entry("clesp_plus:CLESPPlus", "CLESP+", revision=5),
+    "clesp_plus": Entry("clesp_plus:CLESPPlus", "CLESP+", revision=5, may_train_nothing=True),
     "coca": Entry("coca:COCA", "COCA"),
     "colearn": Entry("colearn:CoLearn", "Co-learn"),
-    "cotta": Entry("cotta:CoTTA", "CoTTA", revision=2),
+    "cotta": Entry("cotta:CoTTA", "CoTTA", revision=3),
     "deyo": Entry("deyo:DeYO", "DeYO", revision=3),
     "eata": Entry("eata:EATA", "EATA", variants={"eta": "ETA", "rdumb": "RDumb"}, uses_source=_has_fisher_penalty),
     "foa": Entry("foa:FOA", "FOA", revision=2, uses_source=_always),
@@ -52,7 +53,7 @@ BUILT_IN = {
     "norm_ema": Entry("norm:NormEMA", "Norm-EMA"),
     "petta": Entry("petta:PeTTA", "PeTTA", uses_source=_always),
     "pl": Entry("pl:PseudoLabel", "PL"),
-    "tent_acdc": Entry("pl:FrozenPseudoLabel", "Tent (as on ACDC)"),
+    "tent_acdc": Entry("pl:FrozenPseudoLabel", "Tent (as on ACDC)", revision=2),
     "rpl": Entry("pl:RPL", "RPL"),
     "reservoir": Entry("reservoir:Reservoir", "ReservoirTTA", uses_source=_always),
     "rmt": Entry("rmt:RMT", "RMT", uses_source=_always),

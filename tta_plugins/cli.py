@@ -9,6 +9,7 @@ from tta_plugins.names import RULES, TUNING_RULES
 from tta_plugins.utils.console import exit_status
 
 AddFlag = Callable[..., object]
+_RESUMING = ("", "sweep", "reproduce", "tune", "fetch", "corrupt")
 
 
 def _positive(text: str) -> int:
@@ -46,7 +47,7 @@ def _many_runs(parser: ArgumentParser) -> None:
     add("--sbatch", action="append", metavar="OPTION[=VALUE]", help="any other long option, such as qos=high")
 
 
-def _parsers() -> dict[str, ArgumentParser]:
+def parsers_by_command() -> dict[str, ArgumentParser]:
     """By command. A run has no name. The docstring of what does a command's work is its help."""
     parsers = {}
 
@@ -61,14 +62,20 @@ def _parsers() -> dict[str, ArgumentParser]:
     _dry_run_and_force(add)
 
     add = command("predict", commands.predict)
-    add("images", help="a folder of images, at any depth")
+    add("images", help="a folder of images, at any depth; or one image or video")
     add("--model", required=True, metavar="MEMBER", help="such as timm:resnet50.a1_in1k, or python:MODULE:FACTORY")
-    add("--out", required=True, metavar="FILE.csv", help="gets one line per image")
+    add("--out", required=True, metavar="PATH", help="a .csv file; for a segmenter, a folder for masks and overlays")
     add("--checkpoint", metavar="FILE", help="your own weights for that model")
     add("--classes", default="", metavar="A,B", help="the names of its classes in its order, or a file of them")
     add("--mean", metavar="R,G,B", help="with --std, the normalisation that it was trained with, if not the model's")
     add("--std", metavar="R,G,B")
-    add("--export", metavar="FILE.pt", help="also save an ordinary module that keeps the adaptation")
+    add("--size", type=_positive, metavar="PIXELS", help="of the images that it gets (default: its training size)")
+    add("--multi-label", action="store_true", help="each of its outputs has a sigmoid of its own")
+    add(
+        "--encoder", metavar="NAME", help="a frozen network that corrects the answers, such as hf:facebook/dinov2-small"
+    )
+    add("--export", metavar="FILE", help="also save the adapted model: as a module (.pt), or as ONNX (.onnx)")
+    add("--overwrite", action="store_true", help="replace the outputs of an earlier run")
     _overrides(add)
 
     add = command("sweep", commands.sweep)
@@ -150,7 +157,7 @@ def _parsers() -> dict[str, ArgumentParser]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words, parsers = list(sys.argv[1:] if argv is None else argv), _parsers()
+    words, parsers = list(sys.argv[1:] if argv is None else argv), parsers_by_command()
     name = words.pop(0).lower() if words and words[0].lower() in parsers else ""
     arguments = parsers[name].parse_intermixed_args(words)
-    return exit_status(lambda: arguments.work(arguments))
+    return exit_status(lambda: arguments.work(arguments), resumes=name in _RESUMING)

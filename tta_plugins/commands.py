@@ -50,22 +50,10 @@ def run(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    """Classify a folder of images with your model, adapted by the default method."""
-    from tta_plugins.config.loading import load_config
-    from tta_plugins.run.predict import predict, require_obeyed
+    """Classify or segment a folder of images or a video with your model, adapted by the default method."""
+    from tta_plugins.predict.command import predict
 
-    out, export = user_path(arguments.out), arguments.export and user_path(arguments.export)
-    if out.suffix.lower() != ".csv" or (export and export.exists()):
-        raise UserError("--out must name a .csv file, and --export a file that does not exist yet.")
-    member = {"ARCH": arguments.model, "CHECKPOINT": arguments.checkpoint, "MEAN": arguments.mean, "STD": arguments.std}
-    keys = {"CORRUPTION.DATASET": "any_folder", "DATA_DIR": arguments.images, "CORRUPTION.CLASSES": arguments.classes}
-    keys["MODEL.MEMBERS"] = [{name: value for name, value in member.items() if value}]
-    overrides = read_overrides(arguments.overrides)
-    if overrides.keys() & {"MODEL.MEMBERS", "CORRUPTION.DATASET"}:
-        raise UserError("predict takes one --model and one folder. For more, run cfgs/folder/clesp_plus.yaml.")
-    config = load_config("cfgs/folder/clesp_plus.yaml", keys, overrides)
-    require_obeyed(config, overrides)
-    predict(config, out, export)
+    predict(arguments)
 
 
 def sweep(arguments: Namespace) -> None:
@@ -243,7 +231,7 @@ def corrupt(arguments: Namespace) -> None:
     """Write the standard corruptions of your own clean images, as a folder data set."""
     from tta_plugins.data.corrupt import LEAST_SIDE, Recipe, domains_of, write_corruptions
     from tta_plugins.data.listing import describe_passed_over, list_domain, list_unlabelled, subfolders
-    from tta_plugins.data.segmentation import masks_of
+    from tta_plugins.data.masks import masks_of
 
     standard = [*names.CORRUPTIONS, *names.EXTRA_CORRUPTIONS]
     corruptions = _chosen("corruption", arguments.corruptions or standard, [*standard, names.CLEAN])

@@ -8,6 +8,7 @@ CORRUPTION:
   NUM_EX: 60
 TEST:
   BATCH_SIZE: 1
+  KEEP_EXAMPLES: True  # these frames are nobody's own
 SOURCE:
   NUM_SAMPLES: 100
 OPTIM:

@@ -14,8 +14,8 @@ from tta_plugins import Tent, UserError, adapt
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.digits import Frames
 from tta_plugins.data.segmentation import Cityscapes
-from tta_plugins.models.anatomy import main_output
 from tta_plugins.models.demo import demo_member
+from tta_plugins.models.outputs import main_output
 from tta_plugins.tasks.segmentation import Segmentation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

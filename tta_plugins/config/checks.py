@@ -27,6 +27,9 @@ def _check_stream(values: dict[str, Any]) -> None:
         raise UserError(f"CORRUPTION.NUM_EX is {count}, but {facts.title} has {facts.images} images per domain.")
     if 0 < facts.images < values["CORRUPTION.OFFSET"] + max(count, 1):
         raise UserError(f"CORRUPTION.OFFSET leaves too few of {facts.title}'s {facts.images} images per domain.")
+    stated = [key for key in CORE if key.startswith("MASKS.") and values[key] != CORE[key].default]
+    if stated and not facts.has_users_masks:
+        raise UserError(f"{stated[0]} is for your own masks, in CORRUPTION.DATASET segmentation_folder.")
     if values["SOURCE.DOMAIN"] and not facts.other_domains:
         raise UserError(f"{facts.title} has no SOURCE.DOMAIN to choose.")
     if not facts.is_users and (values["CORRUPTION.CLASSES"] or values["CORRUPTION.IMAGE_SIZE"]):

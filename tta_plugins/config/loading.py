@@ -160,6 +160,8 @@ def _transformers_rate(layers: Layers, method: type[Method], values: Layer, chos
 def _is_in_use(key: str, values: Layer) -> bool:
     if key.startswith("OFFLINE."):
         return values["SETTING"] == "offline"
+    if key.startswith("MASKS."):
+        return dataset_class(values["CORRUPTION.DATASET"]).has_users_masks
     if key.startswith("CCC."):
         return dataset_class(values["CORRUPTION.DATASET"]).drifts
     return not key.startswith("TUNED.") or values["TUNED.TRIALS"] > 0

@@ -31,7 +31,10 @@ def overwrite(weights: Iterable[Tensor], values: Iterable[Tensor]) -> None:
 
 @contextmanager
 def replaced_by(weights: Sequence[Tensor], values: Iterable[Tensor]) -> Iterator[None]:
-    """The weights have these values meanwhile."""
+    """The weights, if there are any, have these values meanwhile."""
+    if not weights:
+        yield
+        return
     own = torch._foreach_mul([weight.detach() for weight in weights], 1)
     overwrite(weights, values)
     torch.clear_autocast_cache()  # it may hold low-precision copies of the weights

@@ -23,7 +23,7 @@ def stacked(logits: Iterable[Tensor]) -> Tensor:
     outputs = list(logits)
     if len({output.shape for output in outputs}) > 1:
         raise UserError(f"The members have different class counts: {[output.shape[-1] for output in outputs]}.")
-    return torch.stack(outputs).float()
+    return (outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)).float()
 
 
 class EnsembleMethod(Method):
@@ -55,9 +55,9 @@ class EnsembleMethod(Method):
     def networks(self) -> list[nn.Module]:
         return list(self.members)
 
-    def as_scores(self, logits: Tensor) -> Tensor:
+    def as_scores(self, logits: Tensor) -> tuple[Tensor, bool]:
         combined = losses.combine(logits, self.combine)
-        return super().as_scores(combined) if self.combine == "mean_logit" else combined
+        return super().as_scores(combined) if self.combine == "mean_logit" else (combined, False)
 
 
 class PerMember(EnsembleMethod):

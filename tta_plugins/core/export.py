@@ -9,6 +9,7 @@ from torch import Tensor, fx, nn
 
 from tta_plugins.core import norm
 from tta_plugins.core.averaging import overwrite
+from tta_plugins.errors import UserError
 from tta_plugins.models.anatomy import cache_attention_biases, copy_of
 from tta_plugins.models.member import Member
 
@@ -75,26 +76,38 @@ def with_statistics(network: nn.Module, images: Tensor, alphas: Mapping[str, flo
     return copy
 
 
+def _combined(logits: Any, members: Sequence[Member], combine: str) -> Any:
+    has_sigmoids = members[0].outputs.have_a_sigmoid_each
+    if combine == "mean_logit":
+        if not all(member.gives_probabilities for member in members):
+            return logits.mean(0)
+        return logits.mean(0).sigmoid() if has_sigmoids else logits.mean(0).softmax(1)
+    probs = (logits.sigmoid() if has_sigmoids else logits.softmax(2)).mean(0)
+    if combine == "mean_prob":
+        return probs
+    if has_sigmoids:
+        return ((logits > 0).sum(0) + probs / 2) / (len(members) + 0.5)
+    return (logits == logits.amax(2, keepdim=True)).sum(0) + probs / 2
+
+
 def joined(members: Sequence[Member], example: Tensor, combine: str) -> nn.Module:
-    """One module of the members' own networks that scores as a call does. `example` is a batch as they take it."""
+    """One module of the members' own networks that scores as a call does. `example` is a batch in [0, 1]."""
     networks = [member.network for member in members]
     graph, root = fx.Graph(), nn.ModuleDict({"members": nn.ModuleList(networks)})
     proxy: Any = partial(fx.Proxy, tracer=fx.proxy.GraphAppendingTracer(graph))
     images = proxy(graph.placeholder("images"))
     outputs = []
+    if len({member.outputs.have_a_sigmoid_each for member in members}) > 1:
+        raise UserError("Models with one output and models with two cannot be joined in one export.")
     for number, member in enumerate(members):
         output = proxy(graph.call_module(f"members.{number}", (images.node,)))
-        given = member.network(example)
+        given = member.network(member.as_network_input(example))
+        if hasattr(given, "masks_queries_logits"):
+            raise UserError(f"{member.name} answers by queries, and cannot be joined with others. Export it alone.")
         if not isinstance(given, Tensor):
             output = output.logits if hasattr(given, "logits") else output["out" if isinstance(given, dict) else 0]
-        output = output.clamp_min(1e-12).log() if member.gives_probabilities else output
-        outputs.append(member.task.at_image_size(output, images))
-    logits: Any = torch.stack(outputs)
-    if combine == "vote":
-        scores = (logits == logits.amax(2, keepdim=True)).sum(0) + logits.softmax(2).mean(0) / 2
-    else:
-        scores = (logits.softmax(2) if combine == "mean_prob" else logits).mean(0)
-    if combine == "mean_logit" and all(member.gives_probabilities for member in members):
-        scores = scores.softmax(1)
-    graph.output(scores.node)
+        if member.gives_probabilities:
+            output = output.logit(1e-7) if member.outputs.have_a_sigmoid_each else output.clamp_min(1e-12).log()
+        outputs.append(output if member.outputs.lack_class_axis else member.task.at_image_size(output, images))
+    graph.output(_combined(torch.stack(outputs), members, combine).node)
     return fx.GraphModule(root, graph).eval()

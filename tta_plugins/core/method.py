@@ -46,7 +46,8 @@ class Method(Stateful, ABC):
     needs_source_labels: ClassVar[bool] = False  # whether `source` gives pairs of images and labels
 
     # How it behaves
-    segments: ClassVar[bool] = False  # whether it takes a segmenter
+    segments: ClassVar[bool] = False  # whether it works on any rows: those of a segmenter, or multi-label ones
+    learns_at_file_size: ClassVar[bool] = False  # whether it gets frames whole where a protocol shrinks them
     predicts_first: ClassVar[bool] = True  # whether `adapt` returns what `predict` would have
     depends_on_batch: bool | None = None  # whether `predict` answers otherwise among other images; None: find out
     least_images: int = 0  # that it must learn from before it answers otherwise than the unadapted models
@@ -137,7 +138,7 @@ class Method(Stateful, ABC):
     def forward(self, images: Tensor) -> Tensor:
         """Predict the batch, and learn from it. Returns scores as the models would: (images, classes, ...)."""
         images = self.admit(images)
-        return self.task.as_outputs(self.as_scores(self.predict_and_learn(images)), images)
+        return self.as_outputs(self.predict_and_learn(images), images)
 
     @one_at_a_time
     def admit(self, images: Tensor) -> Tensor:
@@ -158,11 +159,21 @@ class Method(Stateful, ABC):
         with torch.enable_grad():
             return checks.finite(self.adapt(images).detach())
 
-    def as_scores(self, logits: Tensor) -> Tensor:
-        """What a call returns for the rows of `adapt`. Models that return probabilities get probabilities back."""
+    def as_scores(self, logits: Tensor) -> tuple[Tensor, bool]:
+        """For the rows of `adapt`: their scores, and whether those are logits. Probabilities come back as such."""
         if all(isinstance(network, Member) and network.gives_probabilities for network in self.networks()):
-            return logits.softmax(1)
-        return logits
+            return logits.softmax(1), False
+        return logits, True
+
+    def as_outputs(self, logits: Tensor, images: Tensor) -> Tensor:
+        """What a call returns for the rows of `adapt`, in the shape that the models' own outputs have."""
+        scores, are_logits = self.as_scores(logits)
+        shown = [Member.of(network).outputs for network in self.networks()]
+        if not all(each.have_a_sigmoid_each for each in shown):
+            return self.task.as_outputs(scores, images)
+        of_yes = scores.diff(dim=1) if are_logits else scores[:, 1:] / scores.sum(1, keepdim=True)
+        outputs = self.task.as_outputs(of_yes, images)
+        return outputs[:, 0] if shown[0].are_multi_label or shown[0].lack_class_axis else outputs
 
     # Its construction, and what it has logged
 

@@ -14,7 +14,7 @@ from tta_plugins.core.export import in_chunks
 from tta_plugins.core.kept import KeptImages
 from tta_plugins.core.norm import batch_statistics, statistics_in_use
 from tta_plugins.metrics import health
-from tta_plugins.tasks.registry import TASKS
+from tta_plugins.tasks.registry import task_named
 from tta_plugins.tasks.task import Task
 
 Chosen = np.ndarray | slice  # some of the images, in the order of the stream
@@ -166,7 +166,7 @@ class Monitor(nn.Module):
         return counts | {"rows": self.rows.clone(), "answers": self.answers.clone()}
 
     def set_extra_state(self, state: Any) -> None:
-        self.clear(TASKS[state["task"]])
+        self.clear(task_named(state["task"]))
         self.seen, self.classes = state["seen"], state["classes"]
         if self.seen:
             self.rows.copy_(state["rows"])

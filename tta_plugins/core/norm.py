@@ -1,6 +1,5 @@
 """Finding norm layers, and switching the statistics that BatchNorm uses while the model stays in eval mode."""
 
-import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,26 +14,22 @@ from torch.nn import functional as F
 from tta_plugins.errors import UserError
 from tta_plugins.models.anatomy import top_layers
 from tta_plugins.models.member import Member
-
-BatchNorm = nn.modules.batchnorm._BatchNorm
-NORM_LAYERS = (BatchNorm, nn.LayerNorm, nn.GroupNorm)
-
-
-def other_norm_layers(model: nn.Module) -> list[nn.Module]:
-    """Layers with state of their own that call themselves a norm, and that no method here can adapt."""
-    return [
-        layer
-        for layer in model.modules()
-        if re.search(r"Norm(?!aliz|alis)|RMSNormali|(Batch|Layer|Group)Normali", type(layer).__name__)
-        and not isinstance(layer, NORM_LAYERS)
-        and [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
-    ]
+from tta_plugins.models.norm_layers import (
+    NORM_LAYERS,
+    BatchNorm,
+    adaptable_layers,
+    give_scales_and_shifts,
+    has_usual_norm_layers,
+    other_norm_layers,
+    thaw_batch_norms,
+)
 
 
 def describe_left_out(model: nn.Module) -> str:
     if any(isinstance(part, ScriptModule) and list(part.parameters()) for part in model.modules()):
         return "The layers of a scripted or traced model are out of reach. Give the module that it was made from."
-    counts = Counter(type(layer).__name__ for layer in other_norm_layers(model))
+    adapted = adaptable_layers(model)
+    counts = Counter(type(layer).__name__ for layer in other_norm_layers(model) if layer not in adapted)
     if not counts:
         return ""
     listed = ", ".join(f"{count} {name}" for name, count in counts.items())
@@ -63,19 +58,31 @@ def count_adapting(model: nn.Module) -> tuple[int, int]:
 
 
 def norm_parameters(model: nn.Module, skip: Callable[[str], bool] = lambda name: False) -> list[nn.Parameter]:
-    """The scales and shifts of a model's BatchNorm, GroupNorm and LayerNorm layers. A model with none is refused.
+    """The scales and shifts of a model's BatchNorm, GroupNorm and LayerNorm layers.
+
+    In a model without those, they are of its InstanceNorm, RMSNorm and like layers. A model with none is refused.
 
     Args:
         model: Any module.
         skip: Given a layer's name, says whether to leave it out.
     """
-    layers = [layer for name, layer in model.named_modules() if isinstance(layer, NORM_LAYERS) and not skip(name)]
+    if not has_usual_norm_layers(model):
+        give_scales_and_shifts(model)
+    adaptable = set(adaptable_layers(model))
+    layers = [layer for name, layer in model.named_modules() if layer in adaptable and not skip(name)]
     parameters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
     if not parameters:
         raise UserError(
-            "This method trains the parameters of BatchNorm, GroupNorm or LayerNorm layers, and the model has none. "
+            "This method trains the parameters of norm layers, such as BatchNorm, and the model has none. "
             f"{describe_left_out(model)}".strip()
         )
+    warn_of_other_norm_layers(model)
+    return parameters
+
+
+def norm_parameters_if_any(model: nn.Module) -> list[nn.Parameter]:
+    """For a method that can do without, and so adds none."""
+    parameters = [parameter for layer in adaptable_layers(model) for parameter in layer.parameters(recurse=False)]
     warn_of_other_norm_layers(model)
     return parameters
 
@@ -169,6 +176,8 @@ def rule_of(layer: nn.Module) -> Statistics | None:
 
 def use_statistics(model: nn.Module, statistics: Statistics | None) -> None:
     """Switch every BatchNorm layer of the model. None means the stored statistics."""
+    if statistics:
+        thaw_batch_norms(model)
     if statistics and any("BatchNorm" in type(layer).__name__ for layer in other_norm_layers(model)):
         warn_of_other_norm_layers(model)
     for layer in batch_norms(model):

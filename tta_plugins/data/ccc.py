@@ -25,7 +25,7 @@ from tta_plugins.data.folder import Folder
 from tta_plugins.data.graded import GRADED, corrupted, frost_pictures
 from tta_plugins.data.imagenet import ImageNetC, validation_folder, wordnet_ids
 from tta_plugins.data.images import IMAGENET_CROP, FileImages, Images, through_jpeg
-from tta_plugins.data.listing import list_by_class, subfolders
+from tta_plugins.data.listing import class_folders, list_by_class
 from tta_plugins.data.streams import long_tail
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.names import UNKNOWN
@@ -255,7 +255,7 @@ class CCCFolder(Drifting, Folder):
 
     def __init__(self, request: Request) -> None:
         Dataset.__init__(self, request)
-        self.class_names, self.source_is_in_stream = list(request.class_names) or subfolders(self.root), False
+        self.class_names, self.source_is_in_stream = list(request.class_names) or class_folders(self.root), False
         self.classes = len(self.class_names)
         if self.classes < 2:
             raise UserError(f"CCC's paths follow an accuracy, so {self.root} needs its images in class folders.")

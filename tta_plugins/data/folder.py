@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from PIL import ImageOps
 
 from tta_plugins.data.corrupt import require_whole
 from tta_plugins.data.dataset import Dataset, Request
 from tta_plugins.data.images import FileImages, Images, fit_photo
-from tta_plugins.data.listing import Listing, list_domain, list_unlabelled, subfolders
+from tta_plugins.data.listing import Listing, class_folders, list_domain, subfolders, without_letter
 from tta_plugins.errors import UserError, choose, unknown
 
 
@@ -22,8 +21,8 @@ class Folder(Dataset):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         # From every domain, run or not, so that a class missing from one cannot shift its labels.
-        found = sorted({name for domain in subfolders(self.root) for name in subfolders(self.root / domain)})
-        self.class_names = list(request.class_names) or found
+        found = sorted({name for domain in subfolders(self.root) for name in class_folders(self.root / domain)})
+        self.class_names = [without_letter(name, found) for name in request.class_names] or found
         if len(set(self.class_names)) < len(self.class_names):
             raise UserError("CORRUPTION.CLASSES names a class twice.")
         self.classes = len(self.class_names)
@@ -50,11 +49,11 @@ class Folder(Dataset):
         return wordnet_ids if set(self.class_names) < set(wordnet_ids) else []
 
     @property
-    def passed_over(self) -> list[Path]:
+    def passed_over(self) -> list[Path] | None:
         return [*(super().passed_over or []), *sorted(path for path in self.root.iterdir() if not path.is_dir())]
 
     def _list(self, folder: Path) -> Listing:
-        for name in subfolders(folder):
+        for name in class_folders(folder):
             if name not in self.class_names:
                 raise unknown(f"class in {folder} (CORRUPTION.CLASSES):", name, self.class_names)
         found = list_domain(folder, self.class_names)
@@ -79,24 +78,3 @@ class Folder(Dataset):
         if not folder.is_dir():
             raise UserError(f"This needs clean images, and there is no folder {folder}. Name one in CLEAN_DIR.")
         return self._open(folder)
-
-
-class AnyFolder(Folder):
-    """For `predict`: every image in `DATA_DIR`, at any depth, as one domain without labels."""
-
-    name = "any_folder"
-    passed_over: Any = Dataset.passed_over
-
-    def __init__(self, request: Request) -> None:
-        Dataset.__init__(self, request)
-        self.class_names, self.classes = list(request.class_names), len(request.class_names)
-        self.size = (request.side, request.side) if request.side else self._commonest_size(self.root)
-
-    @classmethod
-    def domain_names(cls, request: Request) -> list[str]:
-        return ["."]
-
-    def _list(self, folder: Path) -> Listing:
-        if not folder.is_dir() or not (found := list_unlabelled(folder, any_depth=True)).names:
-            raise UserError(f"There are no images in {folder}.")
-        return found

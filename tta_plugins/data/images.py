@@ -33,7 +33,7 @@ class Images(ABC):
         return self[index]
 
     def mask(self, index: int, classes: int) -> np.ndarray | None:
-        """The class of each pixel, or 255, if the image has a mask."""
+        """The class of each pixel, if the image has a mask. Pixels that do not count have a number past the classes."""
         return None
 
     @property
@@ -101,16 +101,7 @@ class FileImages(Images):
         self.passed_over, self.fit = passed_over, fit
 
     def __getitem__(self, index: int) -> np.ndarray:
-        path = self.root / self.names[index]
-        try:
-            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be rotated.
-            with path.open("rb") as content, Image.open(content) as file:
-                image = opaque(eight_bit(file))
-                return np.asarray((self.fit(image) if self.fit else image).convert("RGB"))
-        except Image.UnidentifiedImageError as error:
-            raise UserError(f"Cannot read the image {path}: it is damaged, or of an unknown format.") from error
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
+        return np.asarray(read_image(self.root / self.names[index], self.fit))
 
     def uncropped(self, most: int) -> Images:
         # The published loaders pass EXIF's orientation over.
@@ -130,6 +121,21 @@ class FileImages(Images):
         missing = [self.names[index] for index in indices if not (self.root / self.names[index]).is_file()]
         if missing:
             raise UserError(f"{len(missing)} of {len(indices)} images are missing, such as {self.root / missing[0]}.")
+
+
+def read_image(path: Path, fit: Any = None, frame: int = 0) -> Image.Image:
+    """In RGB. `fit` brings it to its final size."""
+    try:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be rotated.
+        with path.open("rb") as content, Image.open(content) as file:
+            if frame:
+                file.seek(frame)
+            image = opaque(eight_bit(file))
+            return (fit(image) if fit else image).convert("RGB")
+    except Image.UnidentifiedImageError as error:
+        raise UserError(f"Cannot read the image {path}: it is damaged, or of an unknown format.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the image {path}: {first_line(error)}") from error
 
 
 def eight_bit(image: Image.Image) -> Image.Image:
@@ -170,12 +176,12 @@ def upright(most: int, image: Image.Image) -> Image.Image:
     return shrunk(most, ImageOps.exif_transpose(image))
 
 
-def shrunk(most: int, image: Image.Image) -> Image.Image:
+def shrunk(most: int, image: Image.Image, resample: int = Image.Resampling.BILINEAR) -> Image.Image:
     """A shorter side of over `most` pixels is scaled down to that, unless it is 0."""
     image = image.convert("RGB")
     if 0 < most < min(image.size):
         width, height = (round(side * most / min(image.size)) for side in image.size)
-        return image.resize((width, height), Image.Resampling.BILINEAR)
+        return image.resize((width, height), resample)
     return image
 
 

@@ -6,7 +6,7 @@ from tta_plugins.data.ccc import CCC, CCCDemo, CCCFolder
 from tta_plugins.data.cifar import Cifar10C, Cifar100C
 from tta_plugins.data.dataset import Dataset, dataset_key
 from tta_plugins.data.demo import Demo, SegmentationDemo
-from tta_plugins.data.folder import AnyFolder, Folder
+from tta_plugins.data.folder import Folder
 from tta_plugins.data.imagenet import DomainNet126, ImageNetA, ImageNetC, ImageNetR, ImageNetSketch, ImageNetV2
 from tta_plugins.data.segmentation import ACDC, Cityscapes, SegmentationFolder
 from tta_plugins.errors import UserError, unknown
@@ -16,7 +16,7 @@ _CORRUPTED: list[type[Dataset]] = [Cifar10C, Cifar100C, ImageNetC]
 _NATURAL: list[type[Dataset]] = [ImageNetR, ImageNetA, ImageNetSketch, ImageNetV2, DomainNet126]
 _SEGMENTED: list[type[Dataset]] = [ACDC, Cityscapes, SegmentationDemo, SegmentationFolder]
 _DRIFTING: list[type[Dataset]] = [CCC, CCCDemo, CCCFolder]
-_KINDS: list[type[Dataset]] = [*_CORRUPTED, *_NATURAL, Demo, Folder, AnyFolder, *_SEGMENTED, *_DRIFTING]
+_KINDS: list[type[Dataset]] = [*_CORRUPTED, *_NATURAL, Demo, Folder, *_SEGMENTED, *_DRIFTING]
 DATASETS = {kind.name: kind for kind in _KINDS}
 _PLUGIN = "python:"
 

@@ -1,18 +1,20 @@
 """Images with masks: ACDC (Sakaridis et al., 2021), Cityscapes (Cordts et al., 2016), and a user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
 from tta_plugins.data.corrupt import require_whole
 from tta_plugins.data.dataset import LISTED_CLASSES, Dataset, Request
-from tta_plugins.data.images import FileImages, Images, upright
+from tta_plugins.data.images import FileImages, Images, shrunk, upright
 from tta_plugins.data.listing import list_unlabelled, subfolders
-from tta_plugins.errors import UserError, choose, explaining
-from tta_plugins.names import IGNORED, UNLABELLED
+from tta_plugins.data.masks import Geometry, Mask, Meaning, Survey, masks_of, meaning_of
+from tta_plugins.errors import UserError, choose
+from tta_plugins.names import UNLABELLED
 from tta_plugins.utils.files import fingerprint
 
 # Cityscapes' ids of its 19 classes.
@@ -20,61 +22,31 @@ _EVALUATED = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 
 
 class MaskedImages(FileImages):
-    """An image may be scaled down to a shorter side of `most` pixels. Its mask never is."""
+    """`fit` may scale an image down. Its mask never is."""
 
-    def __init__(
-        self, root: Path, names: Sequence[str], masks: Sequence[Path], most: int, ids: Sequence[int] = ()
-    ) -> None:
-        """`masks` has one file for each image, or none at all. `ids` are the classes' values there, if not 0 and up."""
+    def __init__(self, root: Path, names: Sequence[str], masks: Sequence[Path], fit: Any) -> None:
+        """`masks` has one file for each image, or none at all."""
         if not names:
             raise UserError(f"There are no images in {root}.")
-        super().__init__(root, names, np.full(len(names), UNLABELLED), fit=partial(upright, most))
-        self.masks, self.ids = masks, ids
+        super().__init__(root, names, np.full(len(names), UNLABELLED), fit=fit)
+        self.masks = masks
+        self.meaning: Meaning | None = None  # by default, the numbers are the classes
+        self.geometries: dict[int, Geometry] = {}  # of a user's frames. To find one, a PNG is decoded whole
+        self.marks: list[Any] = []  # of what decides the scores beside the files
 
     @property
     def stored_labels(self) -> np.ndarray:
         return np.zeros_like(self.labels) if self.masks else self.labels
 
-    def _read_mask(self, index: int) -> np.ndarray:
-        with Image.open(self.masks[index]) as file, Image.open(self.root / self.names[index]) as image:
-            is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-            size, mask = image.size[:: -1 if is_turned else 1], ImageOps.exif_transpose(file)
-            if file.format == "JPEG":
-                raise ValueError("it is a JPEG, whose compression changes the ids. Save masks as PNG")
-        if mask.size != size:
-            raise ValueError(f"its size is {mask.width}x{mask.height}, and that of its image {size[0]}x{size[1]}")
-        values = np.atleast_3d(np.asarray(mask))[..., : 1 if mask.mode == "LA" else 3]
-        if (values != values[..., :1]).any() or mask.mode == "F":
-            raise ValueError("it holds colours. Save each pixel's class as a grey level, or as a palette's index")
-        return values[..., 0].astype(np.int64)
-
     def mask(self, index: int, classes: int) -> np.ndarray | None:
         if not self.masks:
             return None
-        with explaining(f"Cannot use the mask {self.masks[index]}", OSError, ValueError, SyntaxError, advice="."):
-            values = self._read_mask(index)
-        if self.ids:
-            return np.select([values == each for each in self.ids], list(range(len(self.ids))), IGNORED)
-        if (beyond := values[(values != IGNORED) & ((values < 0) | (values >= classes))]).size:
-            raise UserError(
-                f"The mask {self.masks[index]} holds the id {beyond.max()}, and the classes go from 0 to "
-                f"{classes - 1}. {IGNORED} marks pixels that do not count."
-            )
-        return values
+        meaning = self.meaning or Meaning(tuple(range(classes)))
+        return meaning.classes_of(Mask.read(self.masks[index], self.geometries.get(index), meaning.orientation))
 
     def content_hash(self, rows: range) -> str:
         masks = [fingerprint(path.read_bytes()) for path in self.masks[rows.start : rows.stop] if path.is_file()]
-        return fingerprint(super().content_hash(rows), masks)
-
-
-def masks_of(folder: Path, names: Sequence[str]) -> list[Path]:
-    """Those in `folder/masks` of the images in `folder/images`, by their names without the suffix."""
-    if not (home := folder / "masks").is_dir():
-        return []
-    by_stem = {Path(name).with_suffix(""): home / name for name in list_unlabelled(home, any_depth=True).names}
-    if lacking := [name for name in names if Path(name).with_suffix("") not in by_stem]:
-        raise UserError(f"{len(lacking)} image(s) have no mask in {home}, such as {folder / 'images' / lacking[0]}.")
-    return [by_stem[Path(name).with_suffix("")] for name in names]
+        return fingerprint(super().content_hash(rows), masks, *self.marks)
 
 
 class SegmentationFolder(Dataset):
@@ -82,7 +54,7 @@ class SegmentationFolder(Dataset):
 
     name, title = "segmentation_folder", "Segmentation folder"
     task = "segmentation"
-    is_users = True
+    is_users = has_users_masks = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -97,9 +69,28 @@ class SegmentationFolder(Dataset):
     def _open(self, folder: Path) -> Images:
         found = list_unlabelled(folder / "images", any_depth=True)
         require_whole(folder, len(found.names))
-        images = MaskedImages(folder / "images", found.names, masks_of(folder, found.names), self.request.side)
+        masks, fit = masks_of(folder, found.names), partial(upright, self.request.side)
+        images = MaskedImages(folder / "images", found.names, masks, fit)
         images.passed_over = found.passed_over
         return images
+
+    def settle_masks(self, used: Mapping[MaskedImages, np.ndarray], classes: int, reduce_labels: bool) -> list[str]:
+        """From all domains together, as one of them may lack a class."""
+        survey, keys, masked = Survey(), self.request.masks, [images for images in used if images.masks]
+        for images in masked:
+            for index in used[images].tolist():
+                images.geometries[index] = geometry = Geometry.of(images.root / images.names[index])
+                survey.add(images.masks[index], Mask.read(images.masks[index], geometry, keys.orientation))
+        if not masked:
+            return []
+        meaning = meaning_of(survey, classes, keys, reduce_labels)
+        is_plain = meaning.values == tuple(range(classes)) and survey.found(meaning.by_colour) == survey.found(False)
+        for images in masked:
+            images.meaning, images.marks = meaning, [] if is_plain else [meaning.values, meaning.by_colour]
+        are_ids = meaning.values == tuple(range(classes)) or bool(keys.values or keys.ignore)
+        return (
+            [] if are_ids else [f"In the masks, the first two classes are {meaning.values[0]} and {meaning.values[1]}."]
+        )
 
     def corrupted(self, name: str, severity: int) -> Images:
         return self._open(self.root / name)
@@ -122,6 +113,13 @@ class StreetScenes(Dataset):
     def looks_official(self, images: Images) -> bool:
         return len(images) == self.images
 
+    def settle_masks(self, used: Mapping[MaskedImages, np.ndarray], classes: int, reduce_labels: bool) -> list[str]:
+        """Their meaning is published, so it is enough that they are there."""
+        paths = [images.masks[index] for images, indices in used.items() if images.masks for index in indices]
+        if missing := [path for path in paths if not path.is_file()]:
+            raise UserError(f"{len(missing)} masks are missing, such as {missing[0]}.")
+        return []
+
     def listed(self, images: str, suffix: str, masks: str, mask_suffix: str) -> tuple[Path, list[str], list[Path]]:
         """The files of the two folders, whose names differ by their suffixes."""
         home, gt = self.root / self.title / images, self.root / self.title / masks
@@ -136,10 +134,14 @@ class ACDC(StreetScenes):
 
     name, title, site = "acdc", "ACDC", "https://acdc.vision.ee.ethz.ch"
     corruptions, images, standard_rounds = ("fog", "night", "rain", "snow"), 400, 10
+    shrinks_to = 540
 
     def corrupted(self, name: str, severity: int) -> Images:
         files = self.listed(f"rgb_anon/{name}/train", "_rgb_anon.png", f"gt/{name}/train", "_gt_labelTrainIds.png")
-        return MaskedImages(*files, most=540)
+        # At half size, a box filter is the bilinear one without antialiasing that CoTTA's code has.
+        images = MaskedImages(*files, fit=partial(shrunk, self.shrinks_to, resample=Image.Resampling.BOX))
+        images.marks = ["halved by a box filter"]
+        return images
 
 
 class Cityscapes(StreetScenes):
@@ -148,7 +150,9 @@ class Cityscapes(StreetScenes):
 
     def corrupted(self, name: str, severity: int) -> Images:
         files = self.listed(f"leftImg8bit/{name}", "_leftImg8bit.png", f"gtFine/{name}", "_gtFine_labelIds.png")
-        return MaskedImages(*files, most=0, ids=_EVALUATED)
+        images = MaskedImages(*files, fit=None)
+        images.meaning = Meaning(_EVALUATED)
+        return images
 
     def source(self) -> Images:
         return self.corrupted("train", 0)

@@ -15,7 +15,7 @@ from tta_plugins.records.record import STATED_KEYS, Record, present_revision
 Keys = dict[str, Any]  # a config's values by their dotted names
 # Tables mark or tell apart rows by these, so no record may leave one out.
 _ALWAYS_LISTED = (*SCHEDULE_KEYS, "MODEL.ADD_VIEWS")
-_SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET CCC".split()  # noqa: SIM905
+_SHARED_SECTIONS = "MODEL CORRUPTION TEST SOURCE OPTIM OFFLINE CUDNN SPEED TUNED CLIP OPEN_SET CCC MASKS".split()  # noqa: SIM905
 
 
 def require_equal(what: str, stated: Any, derived: Any, source: str = "the config") -> None:
@@ -92,7 +92,8 @@ def _check_built_in(record: Record) -> None:
         if not 1 <= revision <= newest:
             raise UserError(f"{name} has no revision {revision} in this release of tta_plugins")
     learns = "OPTIM.LR" in record["hyperparameters"]
-    if learns != (record["trained_parameters"] > 0) or record["trained_parameters"] < 0:
+    trained = record["trained_parameters"]
+    if trained < 0 or (learns != (trained > 0) and not BUILT_IN[name].may_train_nothing):
         raise UserError(f"trained_parameters is {record['trained_parameters']}, which {name} cannot have")
     forward, backward = passes.get("forward", 1), passes.get("backward", 0)
     if forward < 1 or not 0 <= backward <= forward * learns:

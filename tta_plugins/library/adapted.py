@@ -36,7 +36,9 @@ def _as_labels(labels: Any, shape: torch.Size) -> Tensor:
         numbers = torch.as_tensor(labels).cpu()
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError("The labels must be class numbers, one for each image.") from error
-    if numbers.shape != shape or numbers.is_floating_point():
+    if numbers.shape[1:2] == (1,) and numbers.dim() > len(shape):  # as a model with one output is trained on
+        numbers = numbers[:, 0]
+    if numbers.shape != shape or (numbers.is_floating_point() and not ((numbers == 0) | (numbers == 1)).all()):
         given = f"{numbers.dtype}, {tuple(numbers.shape)}"
         raise UserError(f"The images need class numbers of shape {tuple(shape)}; not {given}.")
     if (numbers < 0).any():
@@ -75,8 +77,8 @@ class Adapted(Adapter):
         for image, _ in (self.sample.items or self.monitor.waiting.items)[:1]:
             self.admit(image[None].to(self.unadapted.members[0].mean))
 
-    def _as_outputs(self, logits: Tensor, images: Tensor) -> Tensor:
-        return self.method.task.as_outputs(self.method.as_scores(logits), images)
+    def _classes(self, logits: Tensor, images: Tensor) -> Tensor:
+        return self.method.task.as_outputs(self.method.as_scores(logits)[0], images).argmax(1)
 
     @one_at_a_time
     def forward(self, batch: Tensor) -> Tensor:
@@ -90,7 +92,7 @@ class Adapted(Adapter):
             Models that return probabilities get those back, and `combine` "mean_prob" and "vote" give scores.
         """
         images = self._admit_batch(batch)
-        return self._as_outputs(self.step_and_watch(images), images)
+        return self.method.as_outputs(self.step_and_watch(images), images)
 
     @one_at_a_time
     def step_and_watch(self, images: Tensor) -> Tensor:
@@ -110,7 +112,7 @@ class Adapted(Adapter):
     def predict(self, batch: Tensor) -> Tensor:
         """Answer the `batch` as a call does, without learning or remembering anything."""
         images = self._admit_batch(batch)
-        return self._as_outputs(self.logits(images), images)
+        return self.method.as_outputs(self.logits(images), images)
 
     @one_at_a_time
     def reset(self) -> None:
@@ -164,7 +166,7 @@ class Adapted(Adapter):
                     logits = self.step(batch)
             finally:
                 self.load_state_dict(state)
-            answers.append(self._as_outputs(logits, batch)[-len(few) :].argmax(1))
+            answers.append(self._classes(logits, batch)[-len(few) :])
         return torch.cat(answers).cpu()
 
     @one_at_a_time
@@ -174,7 +176,7 @@ class Adapted(Adapter):
         Args:
             batch: Images as a call takes them, in any order.
             labels: A class number for each image, or for a segmenter a mask of the image's size, with 255 for the
-                pixels that do not count.
+                pixels that do not count. For a multi-label model, a 0 or a 1 for each output.
 
         Returns:
             `error` and `source_error` in percent (for a segmenter `miou` and `source_miou`), their `difference`, its
@@ -184,7 +186,7 @@ class Adapted(Adapter):
         keys = image_keys(images)
         order = sorted(range(len(images)), key=keys.__getitem__)  # the same whatever order they came in
         images = images[order]
-        answers = [self._as_outputs(self.unadapted(part), part).argmax(1) for part in in_chunks(images)]
+        answers = [self._classes(self.unadapted(part), part) for part in in_chunks(images)]
         unadapted = torch.cat(answers).cpu()
         truth = _as_labels(labels, unadapted.shape)[order]
         classes = self.unadapted.members[0].count_classes(images[[0, -1]])
@@ -225,7 +227,7 @@ class Adapted(Adapter):
         gains = [vars(member.network).pop(filters.VIEW, None) for member in members]  # they all have the same
         plain = members[0].network
         if self.several:
-            plain = joined(members, (images[[0, -1]] - mean) / std, self.method.combine)
+            plain = joined(members, images[[0, -1]], self.method.combine)
         if gains[0] is not None:
             plain = nn.Sequential(OrderedDict(view=filters.as_layer(gains[0], mean, std), model=plain)).eval()
         for member, set_up in zip(members, self.set_ups, strict=True):

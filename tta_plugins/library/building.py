@@ -77,7 +77,7 @@ def _as_keys(options: dict[str, Any], combine: str | None, window: int) -> Layer
 
 def _require_obeyed(config: Config, keys: Layer) -> None:
     """The others describe a run: its data, its stream, its device and its files."""
-    obeyed = {*config.method_keys, "TEST.BATCH_SIZE"} if config.schedule.one_by_one else config.method_keys
+    obeyed = {*config.method_keys, "MODEL.MULTI_LABEL", *["TEST.BATCH_SIZE"] * config.schedule.one_by_one}
     for key in keys:
         if RENAMED.get(key, key) not in obeyed:
             raise UserError(f"adapt does not obey the key {key}. {_IN_PLACE_OF.get(key, 'Remove it.')}")
@@ -102,7 +102,7 @@ def _arguments(config: Config, members: list[Member], options: dict[str, Any]) -
         raise UserError(f"{kind.__name__} needs clean images: give source=batches.{''.join(others)}")
     heads = [layer for layer in members[0].modules() if isinstance(layer, nn.Linear)]
     if heads:
-        given.setdefault("num_classes", heads[-1].out_features)
+        given.setdefault("num_classes", max(2, heads[-1].out_features))
     return given
 
 
@@ -113,6 +113,7 @@ def adapt(
     normalised: inputs.Normalisation | None = None,
     combine: str | None = None,
     window: int = 1,
+    multi_label: bool = False,
     **options: Any,
 ) -> Adapted:
     """Adapt copies of one model, or of several, to the images that they meet. It needs no labels.
@@ -124,6 +125,8 @@ def adapt(
             Without it they are in [0, 1].
         combine: How several models' outputs become one: "mean_logit", "mean_prob" or "vote".
         window: For images that come one at a time: judge each together with the last few.
+        multi_label: Whether each output has a sigmoid of its own. A model that ends in one, or whose config says so,
+            needs no telling.
         options: The method's own arguments, `lr`, and config keys in capitals, such as `MIXED_PRECISION=True`.
             A key that has no meaning outside a run, such as `SETTING` or `DEVICE`, is refused. CLESP+ takes
             `encoder`, a frozen network whose features correct the answers: `hf:NAME`, `timm:NAME`, or a module from
@@ -142,6 +145,8 @@ def adapt(
     _require_obeyed(config, {key: value for key, value in keys.items() if key in options})
     with torch.inference_mode(False):
         members = [inputs.copy_as_member(model, normalised) for model in originals]
+        for member in members:
+            member.outputs.are_multi_label = multi_label or config["MODEL.MULTI_LABEL"]
         method, unadapted = build(config, members, _arguments(config, members, options))
         set_ups = list(map(inputs.set_up_of, originals))
         return Adapted(method, unadapted, config.schedule, set_ups, inputs.are_several(models))

@@ -14,8 +14,8 @@ from tta_plugins.config.registry import method_class
 from tta_plugins.core.ensemble import EnsembleMethod, as_ensemble, depends_on_batch
 from tta_plugins.core.method import Method
 from tta_plugins.errors import UserError
-from tta_plugins.models.anatomy import are_probabilities
 from tta_plugins.models.member import Member
+from tta_plugins.models.outputs import are_probabilities
 from tta_plugins.models.zero_shot import TextTower, ZeroShot
 
 _CLASSES = 4

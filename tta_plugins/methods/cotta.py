@@ -1,7 +1,6 @@
 """CoTTA: a mean teacher over augmented views, with stochastic restore (Wang et al., 2022, arXiv:2203.13591)."""
 
 import logging
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -59,8 +58,7 @@ class ForPixels(ForImages):
         """The log of the teacher's mean probabilities over the scales, each also mirrored."""
         total = torch.zeros((), device=images.device)
         for scale in SCALES:
-            view = F.interpolate(images, [_scaled(side, scale) for side in images.shape[2:]], mode="bilinear")
-            for maps in (cotta.teacher(view), cotta.teacher(view.flip(3)).flip(3)):
+            for maps in (cotta.teacher(images, scale), cotta.teacher(images.flip(3), scale).flip(3)):
                 total = total + cotta.task.as_rows(maps.float(), images).softmax(1)
         return (total / (2 * len(SCALES))).clamp_min(1e-12).log()
 
@@ -68,16 +66,10 @@ class ForPixels(ForImages):
         return F.cross_entropy(logits, target.argmax(1))
 
 
-def _scaled(side: int, scale: float) -> int:
-    """Some networks take only multiples of their stride, so a multiple of 32 stays one."""
-    scaled = round(side * scale)
-    return math.ceil(scaled / 32) * 32 if side % 32 == 0 else scaled
-
-
 RECIPES = {"classification": ForImages(), "segmentation": ForPixels()}  # its authors publish one for each task
 
 
-@register("cotta", "CoTTA", revision=2)
+@register("cotta", "CoTTA", revision=3)
 class CoTTA(ModelMethod):
     """All weights learn from a mean teacher, and a few are restored at random (Wang et al., 2022).
 
@@ -99,7 +91,7 @@ class CoTTA(ModelMethod):
     loss = option("COTTA.LOSS", "cross_entropy", choices=("cross_entropy", "symmetric"))
     views = option("TEST.N_AUGMENTATIONS", 32, low=1)
     predicts_first = False
-    segments = True
+    segments = learns_at_file_size = True
 
     def __init__(
         self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, source: Iterable[Tensor] = (), **options: Any

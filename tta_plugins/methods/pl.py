@@ -29,7 +29,7 @@ class PseudoLabel(NormTuning):
         return F.cross_entropy(confident, confident.argmax(1)) if len(confident) else None
 
 
-@register("tent_acdc", "Tent (as on ACDC)")
+@register("tent_acdc", "Tent (as on ACDC)", revision=2)
 class FrozenPseudoLabel(PseudoLabel):
     """What papers on ACDC call Tent, after CoTTA's code: hard pseudo-labels, with the stored statistics.
 
@@ -40,6 +40,7 @@ class FrozenPseudoLabel(PseudoLabel):
     """
 
     least_images = 1
+    learns_at_file_size = True
 
     def __init__(self, model: nn.Module, optim: Optim = DATA_SETS_OPTIM, **options: Any) -> None:
         super().__init__(model, optim, **options)

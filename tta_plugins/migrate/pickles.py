@@ -17,7 +17,7 @@ from tta_plugins.core.ensemble import PerMember, Unadapted
 from tta_plugins.core.losses import TO_TARGET
 from tta_plugins.core.method import Method
 from tta_plugins.core.monitor import Monitor
-from tta_plugins.core.norm import NORM_LAYERS, statistics_in_use, use_statistics
+from tta_plugins.core.norm import statistics_in_use, use_statistics
 from tta_plugins.core.optim import Optim, Optimizer
 from tta_plugins.core.state import optimizers_of
 from tta_plugins.declarations import options_of
@@ -34,6 +34,7 @@ from tta_plugins.methods.views import PerMemberWithViews, RunningMeans
 from tta_plugins.migrate.states import optimizer_state, upgraded_monitor
 from tta_plugins.models.anatomy import cache_attention_biases
 from tta_plugins.models.member import Member
+from tta_plugins.models.norm_layers import NORM_LAYERS
 
 # Inside the package: a module, or one name in it, and where that now is.
 _MOVED = {
@@ -70,7 +71,7 @@ _MOVED = {
     "methods.clesp_plus.candidates:Views": "migrate.pickles:_Fields",
     "methods.clesp_plus.candidates:Candidate": "migrate.pickles:_Gone",
 }
-_GONE = ("methods.parts.", "methods.wrappers.", "protocols.")
+_GONE: tuple[str, ...] = ("methods.parts.", "methods.wrappers.", "protocols.")
 _GONE += tuple(f"methods.clesp_plus.{name}" for name in ("classes", "memory", "statistics"))
 
 
@@ -228,7 +229,9 @@ def _make_features_private(method: Any) -> None:
     """They were ordinary buffers."""
     if isinstance(method, AdaContrast):
         names = ("keys", "key_labels", "bank_features", "bank_probs")
-        saved = {name: method._buffers.pop(name) for name in names} | {"seen": torch.tensor(vars(method).pop("seen"))}
+        saved: Any = {name: method._buffers.pop(name) for name in names} | {
+            "seen": torch.tensor(vars(method).pop("seen"))
+        }
         method.queues = Queues(method.queue_size, method.width, method.classes).to(saved["keys"].device).eval()
         method.queues.load_state_dict(saved)
     for cache in (method.positive, method.negative) if isinstance(method, TDA) else ():

@@ -71,34 +71,6 @@ def head_name(network: nn.Module, inputs: Tensor) -> str:
     raise UserError(f"No layer of {type(network).__name__} gives its logits. Name one: Member(network, head=NAME).")
 
 
-def main_output(outputs: Any) -> Any:
-    """Of what transformers, torchvision's segmenters, and segmentation_models_pytorch with a side head return."""
-    if isinstance(outputs, dict) and "out" in outputs:
-        return outputs["out"]
-    if isinstance(outputs, tuple) and [getattr(each, "ndim", 0) for each in outputs] == [4, 2]:
-        return outputs[0]
-    return getattr(outputs, "logits", outputs)
-
-
-def are_probabilities(outputs: object) -> bool:
-    if not isinstance(outputs, Tensor) or outputs.dim() < 2 or outputs.shape[1] < 2:
-        return False
-    return bool(outputs.min() >= 0 and (outputs.float().sum(1) - 1).abs().max() < 0.01)
-
-
-def ends_in_sigmoid(network: nn.Module, inputs: Tensor, outputs: Tensor) -> bool:
-    """As it says of itself, or as the last step of its computation shows."""
-    if getattr(getattr(network, "config", None), "problem_type", None) == "multi_label_classification":
-        return True
-    if not 0 <= outputs.min() <= outputs.max() <= 1:
-        return False
-    with torch.inference_mode(False), torch.enable_grad():
-        step = main_output(network(inputs.clone().requires_grad_())).grad_fn
-    while step and re.match("View|Reshape|Squeeze|Clone|ToCopy|Clamp|Upsample", step.name()):
-        step = step.next_functions[0][0]
-    return bool(step) and "igmoid" in step.name()
-
-
 def class_names(network: nn.Module) -> list[str]:
     """As transformers and timm state them, or in an attribute `class_names` or `classes`."""
     by_number = getattr(getattr(network, "config", None), "id2label", None) or {}

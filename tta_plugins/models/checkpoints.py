@@ -51,16 +51,20 @@ def _unreadable(path: Path, error: Exception) -> UserError:
     return UserError(f"{path} is truncated, or is not a checkpoint.")
 
 
-def _state_dicts(path: Path) -> dict[str, dict[str, Tensor]]:
-    """By the key that it was under: the file's state dict, and before it its moving average if it has one."""
+def read_content(path: Path) -> Any:
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}.")
     try:
         with harmless_extras():
             safetensors = path.suffix.lower() == ".safetensors"
-            content: Any = load_file(path) if safetensors else torch.load(path, map_location="cpu", weights_only=True)
+            return load_file(path) if safetensors else torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # each reader has its own errors, and pickle's are open-ended
         raise _unreadable(path, error) from error
+
+
+def _state_dicts(path: Path) -> dict[str, dict[str, Tensor]]:
+    """By the key that it was under: the file's state dict, and before it its moving average if it has one."""
+    content = read_content(path)
     found: dict[str, Any] = {}
     while isinstance(content, Mapping):
         found |= {key: content[key] for key in _AVERAGES if isinstance(content.get(key), Mapping)}

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torchvision
 from PIL.Image import Resampling
-from torchvision.models import ResNet50_Weights, segmentation
+from torchvision.models import ResNet50_Weights, detection, segmentation
 
 from tta_plugins.data.downloads import DEMO_HINT, Remote, download
 from tta_plugins.data.images import IMAGENET_CROP, ResizeCrop, TorchvisionResizeCrop
@@ -18,6 +18,10 @@ from tta_plugins.data.registry import DATASETS
 from tta_plugins.errors import UserError, choose, explaining
 from tta_plugins.models.checkpoints import harmless_extras, load_weights, read_weights, with_checkpoint
 from tta_plugins.models.member import Member, Needs
+from tta_plugins.models.outputs import NO_DETECTORS
+from tta_plugins.models.training_inputs import training_inputs
+from tta_plugins.tasks.registry import TASKS
+from tta_plugins.tasks.task import Task
 from tta_plugins.utils.robustbench import robustbench
 
 
@@ -28,6 +32,8 @@ def torchvision_names() -> list[str]:
 def torchvision_name(text: str, family: str) -> str:
     """`architecture:TAG`. The tag is required, because the default one changes between releases."""
     typed, _, tag = text.partition(":")
+    if typed.lower() in torchvision.models.list_models(detection):
+        raise UserError(f"{typed} is a detector. {NO_DETECTORS}")
     architecture = choose("torchvision model", typed, torchvision_names())
     tags = [weights.name for weights in torchvision.models.get_model_weights(architecture)]
     if not tag:
@@ -35,12 +41,16 @@ def torchvision_name(text: str, family: str) -> str:
     return f"{architecture}:{choose(f'weights of {architecture}', tag, tags)}"
 
 
-def fetch_torchvision(weights: Any) -> None:
+def torchvision_task(name: str) -> Task:
+    return TASKS["segmentation" if hasattr(segmentation, name.partition(":")[0]) else "classification"]
+
+
+def fetch_torchvision(weights: Any) -> Path:
     """Put the file where torchvision looks for it, with the checks that its own download lacks."""
     path = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
     digest = re.search(r"-([0-9a-f]{8,})\.", path.name)
     remote = Remote(weights.url, f"sha256:{digest[1]}" if digest else "")
-    download(remote, path, read_weights)
+    return download(remote, path, read_weights)
 
 
 def _torchvision_weights(name: str) -> Any:
@@ -70,6 +80,8 @@ def torchvision_member(name: str, needs: Needs, checkpoint: Path | None) -> Memb
     architecture, weights = name.partition(":")[0], _torchvision_weights(name)
     if checkpoint:
         arguments = _as_its_tag_builds_it(architecture, weights, read_weights(checkpoint))
+        if "image_size" in arguments and (size := training_inputs(checkpoint).size):
+            arguments["image_size"] = size[0]
         network = torchvision.models.get_model(architecture, num_classes=needs.classes or 1000, **arguments)
         load_weights(network, checkpoint)
     else:
@@ -77,7 +89,10 @@ def torchvision_member(name: str, needs: Needs, checkpoint: Path | None) -> Memb
         network = torchvision.models.get_model(architecture, weights=weights)
     inputs, side = weights.transforms(), torchvision_resize(name)[0]
     accuracy = weights.meta["_metrics"].get("ImageNet-1K", {}).get("acc@1")
-    return Member(network, inputs.mean, inputs.std, side=side, published=not checkpoint, published_accuracy=accuracy)
+    member = Member(network, inputs.mean, inputs.std, side=side, published=not checkpoint, published_accuracy=accuracy)
+    if not side and not checkpoint:  # a published segmenter
+        member.training_size, member.class_names = inputs.resize_size[0], list(weights.meta["categories"])
+    return member
 
 
 def timm_names() -> list[str]:
@@ -115,6 +130,8 @@ def timm_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
     if checkpoint:
         first_conv = getattr(timm.get_pretrained_cfg(name), "first_conv", None)
         arguments = _timm_arguments(name, first_conv, read_weights(checkpoint))
+        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False) and training_inputs(checkpoint).size:
+            arguments["img_size"] = training_inputs(checkpoint).size
         load_weights(network := timm.create_model(name, num_classes=needs.classes or None, **arguments), checkpoint)
     else:
         advice = (

@@ -10,6 +10,9 @@ from tta_plugins.data.images import ResizeCrop
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.models.checkpoints import load_weights
 from tta_plugins.models.member import Member, Needs
+from tta_plugins.models.outputs import NO_DETECTORS
+from tta_plugins.tasks.registry import TASKS
+from tta_plugins.tasks.task import Task
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_extra
 
@@ -101,16 +104,40 @@ def preprocessing(name: str) -> Preprocessing:
     return read_processor(f"hf:{name}", load("AutoImageProcessor", name))
 
 
+def _is_made_of_queries(config: Any) -> bool:
+    return config.model_type in ("mask2former", "maskformer", "eomt")
+
+
+def hf_task(name: str) -> Task | None:
+    """As the class that it was saved from tells. Detectors are refused."""
+    config = load("AutoConfig", name)
+    kinds = " ".join(config.architectures or ())
+    if "Detection" in kinds or "DetrForSegmentation" in kinds:
+        raise UserError(f"hf:{name} is a detector. {NO_DETECTORS}")
+    if config.model_type == "oneformer":
+        raise UserError(f"hf:{name} needs its task as a second input. Give it as a python: member that passes that.")
+    return TASKS["segmentation"] if "Segmentation" in kinds or _is_made_of_queries(config) else None
+
+
+def _frame_size(processor: Any) -> int | tuple[int, int]:
+    size = dict(getattr(processor, "size", None) or {}) if getattr(processor, "do_resize", True) else {}
+    return (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge") or 0
+
+
 def hf_member(name: str, needs: Needs, checkpoint: Path | None) -> Member:
-    kind = needs.task.hf_class
+    config, task = load("AutoConfig", name), hf_task(name) or needs.task
+    kind = "AutoModelForUniversalSegmentation" if _is_made_of_queries(config) else task.hf_class
     if checkpoint:
-        config = load("AutoConfig", name)
         config.num_labels = needs.classes or config.num_labels
         network = getattr(import_extra("transformers", "hf"), kind).from_config(config)
         load_weights(network, checkpoint)
     else:
         network = load_trained(kind, name, "It must have its head, and be no bare backbone.")
-    mean, std = _normalisation(f"hf:{name}", load("AutoImageProcessor", name))
-    side = preprocessing(name).side if needs.task.resizes_images else 0
+    processor = load("AutoImageProcessor", name)
+    side = preprocessing(name).side if task.resizes_images else 0
     published = not checkpoint and not user_path(name).is_dir()
-    return Member(network.float(), mean, std, side=side, published=published)
+    member = Member(network.float(), *_normalisation(f"hf:{name}", processor), side=side, published=published)
+    if not task.resizes_images:
+        member.training_size = _frame_size(processor)
+        member.reduces_labels = bool(getattr(processor, "do_reduce_labels", False))
+    return member

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,10 @@ from torch.nn import functional as F
 
 from tta_plugins.errors import UserError, explaining
 from tta_plugins.models import anatomy
+from tta_plugins.models import outputs as returned
 from tta_plugins.models.filters import VIEW, as_viewed_by
+from tta_plugins.models.outputs import Outputs
+from tta_plugins.tasks.multi_label import MultiLabel
 from tta_plugins.tasks.registry import USUAL_TASK, task_of_outputs
 from tta_plugins.tasks.task import Task
 from tta_plugins.utils.files import tensors_hash
@@ -41,25 +43,14 @@ class Frame(NamedTuple):
         return resized[..., top : top + self.height, left : left + self.width].clamp(images.min(), images.max())
 
 
-@dataclass
-class Outputs:
-    """What a network's outputs have shown. A member shares this with its copies, such as a method's teacher."""
-
-    are_probabilities: bool = False
-    are_log_probabilities: bool = False
-    task: Task | None = None  # until it has seen images
-
-    def __deepcopy__(self, memo: dict) -> "Outputs":
-        return self
-
-
 class Member(nn.Module):
     """A network with its input normalisation. It takes images in [0, 1] and gives logits.
 
     Every method holds its models as members. A classifier's logits are `head(features(images))`.
 
     Args:
-        network: Returns logits or probabilities: as a tensor, as `.logits`, or under the key "out".
+        network: Returns logits or probabilities: as a tensor, as `.logits`, or under the key "out". A single
+            output stands for two classes.
         mean: Subtracted from the images, as one number or one per channel.
         std: By which they are then divided.
         side: The size of its training images, or 0 if that is not known.
@@ -75,6 +66,11 @@ class Member(nn.Module):
     mean: Tensor
     std: Tensor
     class_mask: Tensor | None
+    # Of a segmenter. A size is (height, width), or the length of the shorter side, or 0 for none.
+    training_size: int | tuple[int, int] = 0  # as its files state it
+    scaled_to: int | tuple[int, int] = 0  # the size at which its network gets frames
+    antialias = True
+    reduces_labels = False  # whether its files say that masks count from 1
 
     def __init__(
         self,
@@ -113,6 +109,7 @@ class Member(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An export may hold a member, and `torch.load` opens those. Earlier ones have no `outputs`."""
         state.setdefault("outputs", Outputs(state.pop("gives_probabilities", False)))
+        vars(state["outputs"]).setdefault("padded", {})
         super().__setstate__(state)
 
     @classmethod
@@ -147,7 +144,15 @@ class Member(nn.Module):
         mask = None if kept is None else torch.tensor(list(kept), device=self.mean.device)
         self.register_buffer("class_mask", mask, persistent=False)
 
-    def _prepared(self, images: Tensor) -> Tensor:
+    def _scaled(self, images: Tensor, scale: float) -> Tensor:
+        size, given = self.scaled_to or (self.resized_to,) * 2, images.shape[2:]
+        if isinstance(size, int):
+            size = (round(given[0] * size / min(given)), round(given[1] * size / min(given)))
+        wanted = [max(1, round(scale * side)) for side in (size if all(size) else given)]
+        antialias = self.antialias and all(size)
+        return images if wanted == list(given) else F.interpolate(images, wanted, mode="bilinear", antialias=antialias)
+
+    def _prepared(self, images: Tensor, scale: float = 1.0) -> Tensor:
         if images.dim() != 4:  # no images, and so the network's own affair
             return images
         images = as_viewed_by(self.network, images)
@@ -155,17 +160,36 @@ class Member(nn.Module):
         if self.takes_grey and images.shape[1] == 3:
             red, green, blue = images.split(1, dim=1)
             images = green + 0.299 * (red - green) + 0.114 * (blue - green)  # as Pillow does; exact for grey images
-        if self.resized_to and images.shape[2:] != (self.resized_to,) * 2:
-            images = nn.functional.interpolate(images, self.resized_to, mode="bilinear", antialias=True)
-        return ((images - self.mean) / self.std).contiguous(memory_format=self.layout)
+        return ((self._scaled(images, scale) - self.mean) / self.std).contiguous(memory_format=self.layout)
 
-    def _as_logits(self, outputs: Tensor, are_probabilities: bool) -> Tensor:
-        outputs = anatomy.main_output(outputs)
-        logits = outputs.clamp_min(1e-12).log() if are_probabilities else outputs
+    def as_network_input(self, images: Tensor) -> Tensor:
+        """What the network itself is given for these images, at a size that it is known to take."""
+        inputs = self._prepared(images)
+        size = self.outputs.padded.get(tuple(inputs.shape[2:]))
+        return F.interpolate(inputs, size) if size else inputs
+
+    def _as_logits(self, outputs: Any, are_probabilities: bool) -> Tensor:
+        if not isinstance(outputs, Tensor) or outputs.dim() < 2:  # which `inspect` refuses
+            return outputs
+        is_single = outputs.shape[1] == 1
+        if are_probabilities and (is_single or self.outputs.are_multi_label):
+            outputs = outputs.float().logit(1e-7)
+        elif are_probabilities:
+            outputs = outputs.clamp_min(1e-12).log()
+        logits = torch.cat([torch.zeros_like(outputs), outputs], dim=1) if is_single else outputs
         return logits if self.class_mask is None else logits.index_select(1, self.class_mask)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self._as_logits(self.network(self._prepared(images)), self.gives_probabilities)
+    def _returned(self, inputs: Tensor) -> Any:
+        """The network's main output, with an axis for the classes."""
+        outputs = returned.run(self.network, inputs, self.outputs.padded)
+        if returned.lacks_class_axis(outputs, inputs):
+            self.outputs.lack_class_axis = True
+            return outputs[:, None]
+        return outputs
+
+    def forward(self, images: Tensor, scale: float = 1.0) -> Tensor:
+        """`scale` enlarges the images beyond the size at which the network usually gets them."""
+        return self._as_logits(self._returned(self._prepared(images, scale)), self.gives_probabilities)
 
     def head_layer(self, images: Tensor | None = None) -> nn.Module:
         """Finding it takes one pass, over `images` or over blank ones of the member's size."""
@@ -184,6 +208,8 @@ class Member(nn.Module):
         if not linear:
             raise UserError("This method works on the features that a linear head is given, and the model has none.")
         sizes: Any = linear[-1]
+        if sizes.out_features == 1:
+            raise UserError("This method needs a row of the head for each class, and the model has a single output.")
         return sizes.in_features, sizes.out_features if self.class_mask is None else len(self.class_mask)
 
     def features_and_logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -229,19 +255,24 @@ class Member(nn.Module):
         return self._checked_logits(images).shape[1]
 
     @torch.no_grad()
-    def _look_for_softmax(self, images: Tensor) -> None:
-        """Noise is tried too, as one image may mislead. A network that ends in a sigmoid is refused."""
+    def _learn_what_it_ends_in(self, images: Tensor) -> None:
+        """Noise is tried too, as one image may mislead."""
         noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)).to(images)
-        inputs = self._prepared(torch.cat([images, noise]))
-        outputs = anatomy.main_output(self.network(inputs))
-        if anatomy.ends_in_sigmoid(self.network, inputs, outputs):
-            raise UserError(
-                f"{self.name} is multi-label, or ends in a sigmoid: it scores each class on its own, and methods take "
-                "the logits of one class per image. If each image has one class, give the model without the sigmoid."
-            )
-        self.outputs.are_log_probabilities = anatomy.are_probabilities(outputs.exp())
-        if anatomy.are_probabilities(outputs) and not self.gives_probabilities:
-            self.outputs.are_probabilities = True  # from now on, their logarithms serve as logits
+        inputs, shown = self._prepared(torch.cat([images, noise])), self.outputs
+        outputs = self._returned(inputs)
+        ends_in_sigmoid = bool(0 <= outputs.min() <= outputs.max() <= 1)
+        if ends_in_sigmoid:
+            with torch.inference_mode(False), torch.enable_grad():
+                ends_in_sigmoid = returned.ends_in_sigmoid(self._returned(inputs.clone().requires_grad_()))
+        shown.is_single = outputs.shape[1] == 1
+        shown.are_multi_label |= ends_in_sigmoid or returned.says_it_is_multi_label(self.network)
+        shown.are_multi_label &= not shown.is_single
+        ends_in_softmax = not ends_in_sigmoid and returned.are_probabilities(outputs)
+        shown.are_log_probabilities = returned.are_probabilities(outputs.exp())
+        if shown.are_multi_label and (ends_in_softmax or shown.are_log_probabilities):
+            raise UserError(f"{self.name} ends in a softmax, so it gives one class, and is not multi-label.")
+        if (ends_in_softmax or ends_in_sigmoid) and not self.gives_probabilities:
+            shown.are_probabilities = True  # from now on, they are turned back into logits
             self.marks.append("probabilities")
 
     def inspect(self, images: Tensor) -> Task:
@@ -251,8 +282,9 @@ class Member(nn.Module):
             logits = self._checked_logits(two)
             if self.outputs.task is None:
                 anatomy.require_independent(self, two)
-                self._look_for_softmax(two)
-                self.outputs.task = task_of_outputs(self.name, logits)
+                self._learn_what_it_ends_in(two)
+                task = task_of_outputs(self.name, logits)
+                self.outputs.task = MultiLabel(task, logits.shape[1]) if self.outputs.are_multi_label else task
         return self.task
 
     def fit_to(self, images: Tensor) -> int:

@@ -14,9 +14,11 @@ from tta_plugins.data.images import CENTRE_CROP, IMAGENET_CROP, ResizeCrop
 from tta_plugins.errors import UserError, choose, first_line, unknown
 from tta_plugins.models import cifar, demo, domainnet, hubs
 from tta_plugins.models.checkpoints import classes_in, with_checkpoint
-from tta_plugins.models.huggingface import Preprocessing, preprocessing
+from tta_plugins.models.huggingface import Preprocessing, hf_task, preprocessing
 from tta_plugins.models.member import Member, Needs, for_unit_range
 from tta_plugins.models.towers import any_hf_member, open_clip_member, open_clip_name, open_clip_preprocessing
+from tta_plugins.models.training_inputs import training_inputs
+from tta_plugins.tasks.task import Task
 from tta_plugins.utils.files import user_path
 from tta_plugins.utils.imports import import_object
 
@@ -31,6 +33,7 @@ class Provider:
     resize: Callable[[str], tuple[int, ResizeCrop] | Preprocessing] = lambda name: (0, IMAGENET_CROP)
     file_stem: Callable[[str, int], str] | None = None  # in MODEL.WEIGHTS_DIR, by name and class count
     is_users_code: bool = False
+    task: Callable[[str], Task | None] = lambda name: None  # where the name tells it
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,16 @@ def _listed(prefix: str, names: Iterable[str], build: Any, side: int, **more: An
 _ENTRIES = [
     _listed("cifar", cifar.PUBLISHED, _cifar_member, 32, file_stem=cifar.file_stem),
     Provider("robustbench", ["NAME"], hubs.zoo_name, hubs.zoo_member),
-    Provider("torchvision", ["NAME:WEIGHTS"], hubs.torchvision_name, hubs.torchvision_member, hubs.torchvision_resize),
+    Provider(
+        "torchvision",
+        ["NAME:WEIGHTS"],
+        hubs.torchvision_name,
+        hubs.torchvision_member,
+        hubs.torchvision_resize,
+        task=hubs.torchvision_task,
+    ),
     Provider("timm", ["NAME"], hubs.timm_name, hubs.timm_member, hubs.timm_resize),
-    Provider("hf", ["NAME"], lambda name, _: name, any_hf_member, preprocessing),
+    Provider("hf", ["NAME"], lambda name, _: name, any_hf_member, preprocessing, task=hf_task),
     Provider("open_clip", ["ARCH:WEIGHTS"], open_clip_name, open_clip_member, open_clip_preprocessing),
     Provider("python", ["MODULE:FACTORY"], _importable, _own_member, is_users_code=True),
     _listed("demo", demo.LAYERS, _demo_member, Demo.side),
@@ -114,9 +124,11 @@ def parse_member(item: str | dict[str, Any], family: str, tag: str = "IMAGENET1K
     text = fields["ARCH"] if ":" in fields["ARCH"] else _with_provider(fields["ARCH"], family, tag)
     typed, _, name = text.partition(":")
     provider = PROVIDERS[choose("kind of member", typed, PROVIDERS)]
+    name = provider.standard_name(name, family)
+    provider.task(name)  # which refuses a detector
     checkpoint = user_path(fields["CHECKPOINT"]) if fields.get("CHECKPOINT") else None
     normalisation = (fields["MEAN"], fields["STD"]) if "MEAN" in fields else None
-    return MemberSpec(provider, provider.standard_name(name, family), family, checkpoint, normalisation)
+    return MemberSpec(provider, name, family, checkpoint, normalisation)
 
 
 def common_resize(specs: Sequence[MemberSpec], as_published: bool) -> tuple[int, ResizeCrop]:
@@ -125,17 +137,26 @@ def common_resize(specs: Sequence[MemberSpec], as_published: bool) -> tuple[int,
     # A user's own photographs are only cropped to a square, unless the model comes with its own preprocessing.
     ways = [each[1] if as_published or isinstance(each, Preprocessing) else CENTRE_CROP for each in found]
     usual = IMAGENET_CROP if as_published else CENTRE_CROP
-    return max(each[0] for each in found), ways[0] if len(set(ways)) == 1 else usual
+    sizes = [training_inputs(spec.checkpoint).size or each[:1] for spec, each in zip(specs, found, strict=True)]
+    return max(map(max, sizes)), ways[0] if len(set(ways)) == 1 else usual
 
 
 def load_member(spec: MemberSpec, needs: Needs) -> Member:
     if spec.checkpoint and not needs.classes and not spec.provider.is_users_code:
         needs = needs._replace(classes=classes_in(spec.checkpoint))
+    trained = training_inputs(spec.checkpoint)
+    if spec.checkpoint and needs.classes == 2 and not spec.provider.is_users_code and classes_in(spec.checkpoint) == 1:
+        needs = needs._replace(classes=1)  # a single output stands for two classes
     member = spec.provider.build(spec.name, needs._replace(family=spec.family), spec.checkpoint)
     member.name = spec.title
-    if spec.normalisation:
+    if trained.size:
+        is_square = len(set(trained.size)) == 1
+        member.side, member.training_size = max(trained.size), trained.size[0] if is_square else trained.size
+        if not is_square and needs.task.resizes_images:
+            member.side, member.scaled_to = 0, trained.size
+    if normalisation := spec.normalisation or trained.normalisation:
         own = member.mean, member.std
-        member.set_normalisation(*for_unit_range(*spec.normalisation))
+        member.set_normalisation(*for_unit_range(*normalisation))
         member.published &= all(
             a.shape == b.shape and a.allclose(b) for a, b in zip(own, (member.mean, member.std), strict=True)
         )

@@ -1,6 +1,5 @@
 """A batch's style, as ReservoirTTA takes it: the log variances of three early layers of VGG-19."""
 
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +7,8 @@ from torchvision.models import VGG19_Weights, vgg
 
 from tta_plugins.errors import explaining
 from tta_plugins.models.checkpoints import read_weights
+from tta_plugins.models.hubs import fetch_torchvision
+from tta_plugins.utils.files import user_path
 
 PUBLISHED, RANDOM = "IMAGENET1K_V1", "random"
 _TAPPED = (2, 5, 7)
@@ -28,9 +29,8 @@ class Styles(nn.Module):
             self.features = vgg.make_layers([64, 64, "M", 128, 128])[: max(_TAPPED) + 1].requires_grad_(False)
         if weights != RANDOM:
             with explaining(f"Cannot get VGG-19's weights, {weights}", OSError, KeyError, RuntimeError):
-                state = (
-                    VGG19_Weights[PUBLISHED].get_state_dict() if weights == PUBLISHED else read_weights(Path(weights))
-                )
+                file = fetch_torchvision(VGG19_Weights[weights]) if weights == PUBLISHED else user_path(weights)
+                state = read_weights(file)
                 self.load_state_dict({name: state[name] for name in self.state_dict()})
 
     @torch.no_grad()

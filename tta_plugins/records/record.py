@@ -167,6 +167,7 @@ class Record(TypedDict):
     used_source_labels: NotRequired[bool]
     encoder: NotRequired[_Encoder]
     latex: NotRequired[str]
+    has_examples: NotRequired[bool]
     parent: NotRequired[str]
     class_names: NotRequired[list[str]]
     inputs: NotRequired[dict[str, Any]]

@@ -103,6 +103,10 @@ class Row:
         return tuning.describe(self.first["tuning"]) if "tuning" in self.first else ""
 
 
+def _column_name(domain: str) -> str:
+    return f"{domain} (domain)" if domain.lower() == "mean" else domain
+
+
 def _lines(row: Row, record: Record) -> Iterator[dict[str, Any]]:
     """One for each domain."""
     metric = record["metric"]
@@ -111,7 +115,9 @@ def _lines(row: Row, record: Record) -> Iterator[dict[str, Any]]:
     whole |= {"seed": record["seed"], "seconds": record["seconds"], "peak_memory_mb": record["peak_memory_mb"]}
     scores = [name for name, score in SCORES.items() if not (score.follows_rule and under_another_rule)]
     for position, domain in enumerate(record["domains"]):
-        line = dict(position=position, round=domain["round"], corruption=domain["name"], value=row.value(domain))
+        line = dict(
+            position=position, round=domain["round"], corruption=_column_name(domain["name"]), value=row.value(domain)
+        )
         line |= {name: domain.get("scores", {}).get(name) for name in scores} | {"clean": domain.get("clean_error")}
         line |= {name: domain.get("health", {}).get(name) for name in AVERAGED}
         line |= {f"member {number}": value for number, value in enumerate(domain[f"member_{metric}s"])}
@@ -183,7 +189,12 @@ class Comparison:
     def corruptions(self) -> list[str]:
         present = dict.fromkeys(domain["name"] for domain in labelled(self.example))
         listed = self.example["stream"]["design"]["corruptions"]
-        return [name for name in dict.fromkeys([*listed, *present]) if name in present]
+        return [_column_name(name) for name in dict.fromkeys([*listed, *present]) if name in present]
+
+    @property
+    def drift(self) -> dict[str, Any]:
+        """Of a CCC stream, or else nothing."""
+        return dict(self.example["stream"]["design"].get("drift", {}))
 
     @property
     def shown_scores(self) -> list[str]:
@@ -198,7 +209,7 @@ class Comparison:
         if design.get("offset"):
             images += f" after the first {design['offset']:,}"
         parts = [facts_of(self.facts["data set"]).title, self.facts["setting"]]
-        if drift := design.get("drift"):
+        if drift := self.drift:
             parts.append(f"{drift['level']}, speed {drift['speed']}")
             images = f"{drift['parts'] * design['images']:,} images"
         if "imbalance" in design:

@@ -31,6 +31,7 @@ _COLOURS = {
     "source": "#555555", "norm": "#0072b2", "tent": "#e69f00", "clesp_plus": "#d62728", "clesp": "#9467bd",
     "eata": "#009e73", "cotta": "#8c564b", "roid": "#56b4e9", "sar": "#bcbd22", "deyo": "#e377c2", "rotta": "#17becf",
     "norm_alpha": "#393b79", "clesp_bn": "#ce6dbd", "coca": "#637939", "cmf": "#ff7f0e", "lame": "#7b4173",
+    "rdumb": "#8c6d31", "asr": "#5254a3", "petta": "#e7969c", "reservoir": "#31a354",
 }  # fmt: skip
 _MARKERS = "os^vDPX*"
 _LINES = ("-", "--", ":", "-.")
@@ -86,6 +87,12 @@ def fit_axis(axes: Any, values: Any, axis: str = "y") -> None:
             set_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in labelled else "")
 
 
+def _say_which_axes_are_logarithmic(figure: Figure) -> None:
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if axis.get_scale() in ("log", "symlog"):
+            axis.set_label_text(f"{axis.get_label_text()}, log scale")
+
+
 def dodge(axes: Any, number: int, count: int) -> Any:
     """A transform that moves a line a few points aside, so that its error bars do not cover the others'."""
     points = (number - (count - 1) / 2) * min(2.0, 10 / count)
@@ -99,6 +106,7 @@ def save(plots: Iterable[Plot], comparison: Comparison, stem: Path) -> list[tupl
     with matplotlib.rc_context(cast(Any, _LOOK)):
         for name, title, axes in plots:
             figure, (handles, labels) = axes.figure, axes.get_legend_handles_labels()
+            _say_which_axes_are_logarithmic(figure)
             if labels:
                 _add_legend(figure, handles, labels)
             path, heading = stem.with_name(f"{stem.name}_{name}.png"), title + (f" ({label})" if label else "")

@@ -23,9 +23,11 @@ from tta_plugins.report import ablations, figures
 from tta_plugins.report.ablations import Ablation
 from tta_plugins.report.comparison import Comparison, Row, Run, labelled
 from tta_plugins.report.figures import COLUMN, Plot, domain_label, fit_axis, label_of, new_axes, row_styles
+from tta_plugins.report.tables import domain_name
 from tta_plugins.tasks.registry import task_of_record
 
 _POINTS, _LEAST_WINDOW = 120, 100  # of a line, and images to a point of the error
+_MOST_LINES = 60  # between domains
 
 
 def stored_predictions(run: Run) -> Columns:
@@ -47,10 +49,13 @@ def _along_stream(comparison: Comparison, lines: dict[int, pd.Series], label: st
     domains, design = comparison.example["domains"], comparison.example["stream"]["design"]
     ends = np.cumsum([domain["samples"] for domain in domains])
     if not re.search("mixed|offline", comparison.facts["setting"]):
+        are_in_turn = comparison.facts["setting"] != "recurring" and "drift" not in design
         for end, domain, after in zip(ends, domains, domains[1:], strict=False):
-            shade, width = ("0.3", 0.8) if domain["round"] != after["round"] else ("0.85", 0.5)
-            axes.axvline(end, color=shade, linewidth=width, zorder=0)
-        if len(domains) <= 20 and not design.get("shuffle_order"):
+            if domain["round"] != after["round"]:
+                axes.axvline(end, color="0.3" if len(domains) <= _MOST_LINES else "0.85", linewidth=0.8, zorder=0)
+            elif are_in_turn and len(domains) <= _MOST_LINES:
+                axes.axvline(end, color="0.85", linewidth=0.5, zorder=0)
+        if are_in_turn and len(domains) <= 20 and not design.get("shuffle_order"):
             middles, top = ends - np.diff(ends, prepend=0) / 2, axes.secondary_xaxis("top")
             titles = [domain_label(each, domains) for each in domains]
             top.set_xticks(middles, titles, rotation=45, ha="left", fontsize=5)
@@ -58,13 +63,23 @@ def _along_stream(comparison: Comparison, lines: dict[int, pd.Series], label: st
     return axes
 
 
+def _error_by_hundreds(columns: Columns, combine: str) -> pd.Series:
+    """Indexed by the middle of each hundred. A long stream's images are too many to hold for every run."""
+    known, starts = columns["label"] >= 0, np.arange(0, len(columns["label"]), _LEAST_WINDOW)
+    wrong, counts = (
+        np.add.reduceat(each, starts, dtype=int) for each in ((columns[combine] != columns["label"]) & known, known)
+    )
+    middles = (starts + 1 + np.minimum(starts + _LEAST_WINDOW, len(known))) / 2
+    return pd.Series(100 * wrong / counts.clip(1), middles)[counts > 0]
+
+
 def error_in_windows(comparison: Comparison) -> Iterator[Plot]:
     lines = {}
     for number, row in enumerate(comparison.rows):
-        stored = [columns for columns in map(stored_predictions, row.runs) if row.combine in columns]
-        wrong = [pd.Series(100.0 * (each[row.combine] != each["label"]))[each["label"] >= 0] for each in stored]
-        if wrong and comparison.facts["setting"] != "offline":
-            lines[number] = pd.concat(wrong).rename(lambda place: place + 1)
+        stored = (columns for columns in map(stored_predictions, row.runs) if row.combine in columns)
+        errors = [_error_by_hundreds(columns, row.combine) for columns in stored]
+        if errors and comparison.facts["setting"] != "offline":
+            lines[number] = pd.concat(errors)
     if lines:
         axes = _along_stream(comparison, lines, "error (%)", _LEAST_WINDOW)
         fit_axis(axes, np.concatenate([line.get_ydata() for line in axes.lines[: len(lines)]]))
@@ -86,16 +101,17 @@ def logged_values(comparison: Comparison) -> Iterator[Plot]:
 
 
 def examples(comparison: Comparison) -> Iterator[Plot]:
-    """Of a segmenter: the last frame of its first few domains, for each row."""
+    """Of a segmenter, if its run was asked to keep them: the last frame of its first few domains, for each row."""
     for number, row in enumerate(comparison.rows, 1):
-        if paths := sorted(Path(row.runs[0].origin, EXAMPLES).glob("*.png"))[:4]:
-            strips = [np.asarray(Image.open(path)) for path in paths]
-            heights, width = np.array([len(strip) for strip in strips]), strips[0].shape[1]
-            axes = new_axes(2 * COLUMN, 0.5 + 1.8 * COLUMN * heights.sum() / width)
-            axes.imshow(np.vstack(strips))
-            axes.set_xticks(width * np.arange(1, 8, 2) / 8, ["Image", "Mask", "Unadapted", row.title])
-            axes.set_yticks(heights.cumsum() - heights / 2, [path.stem for path in paths], rotation=90, va="center")
-            yield f"row{number}_frames", f"{row.title}: example frames", axes
+        paths = sorted(Path(row.runs[0].origin, EXAMPLES).glob("*.png"))[:4]
+        if paths and row.first.get("has_examples"):
+            strips = [Image.open(path) for path in paths]
+            heights = [strip.height / strip.width for strip in strips]
+            panels = np.ravel(new_axes(2 * COLUMN, 0.4 + 2 * COLUMN * sum(heights), rows=len(strips)))
+            for axes, strip, path in zip(panels, strips, paths, strict=True):
+                axes.imshow(strip)
+                axes.set(xticks=[], yticks=[], ylabel=domain_name(path.stem), frame_on=False)
+            yield f"row{number}_frames", f"{row.title}: example frames", panels[0]
 
 
 _LEAST_IN_A_BIN = 10

@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,15 @@ import pandas as pd
 from tta_plugins.data.registry import facts_of
 from tta_plugins.leaderboard import tracks
 from tta_plugins.metrics.scores import SCORES
+from tta_plugins.names import CORRUPTIONS, EXTRA_CORRUPTIONS
 from tta_plugins.records.record import caveat, method_notes
 from tta_plugins.report import statistics, summary
-from tta_plugins.report.comparison import Comparison, Row, labelled
+from tta_plugins.report.comparison import Comparison, Row, grouped, labelled
 from tta_plugins.report.formats import Grid
 from tta_plugins.tasks.registry import task_of_record
 
 DEFAULT_COLUMNS = ("corruptions", "mean")
+_MOST_STEPS = 10  # rounds, or parts of a drift, in a table
 SHORT_NAMES = {
     "gaussian_noise": "Gauss.", "shot_noise": "Shot", "impulse_noise": "Imp.", "defocus_blur": "Defoc.",
     "glass_blur": "Glass", "motion_blur": "Motion", "zoom_blur": "Zoom", "brightness": "Bright.", "contrast": "Contr.",
@@ -90,8 +92,15 @@ def _figures(heading: str, values: pd.Series, digits: int, sign: int = 0, shows:
 
 
 def _first_words(names: Sequence[str]) -> list[str]:
-    words = [name.partition("_")[0] for name in names]
+    """Of the standard corruptions, which readers know by them. A user's own names stay whole."""
+    words = [name.partition("_")[0] if name in (*CORRUPTIONS, *EXTRA_CORRUPTIONS) else name for name in names]
     return words if len(set(words)) == len(names) else list(names)
+
+
+def _some(items: Sequence[Any]) -> list[Any]:
+    """As many as fit a page: the first, the last, and others at even steps."""
+    step = -(-len(items) // _MOST_STEPS)
+    return list(dict.fromkeys([items[0], *items[step - 1 :: step], items[-1]]))
 
 
 def columns_of(comparison: Comparison, name: str, in_print: bool = False) -> list[Column]:
@@ -112,6 +121,7 @@ def columns_of(comparison: Comparison, name: str, in_print: bool = False) -> lis
             return [_figures(heading, comparison.by_row(_COSTS[name][1]), 0)]
         return [Column(heading, list(map(_OF_ROWS[name][1], rows)))]
     table, names = comparison.by_row(across="corruption"), comparison.corruptions
+    names = _some(names) if name == "corruptions" and comparison.drift else names
     headings = [SHORT_NAMES.get(each, domain_name(each)) for each in names] if in_print else _first_words(names)
     shown = [pair for pair in zip(headings, names, strict=True) if name in (pair[1], "corruptions")]
     return [_figures(heading, table[each], 1, sign, each) for heading, each in shown]
@@ -318,7 +328,8 @@ def further_tables(comparison: Comparison, baseline: int | None, scores: Sequenc
     if baseline is not None and len(comparison.rows) > 1:
         grids["test"] = against(comparison, baseline)
     if comparison.frame["round"].max() > 1:
-        values = comparison.by_row(across="round").add_prefix("Round ").assign(Mean=comparison.by_row())
+        by_round = comparison.by_row(across="round")
+        values = by_round[_some(list(by_round))].add_prefix("Round ").assign(Mean=comparison.by_row())
         grids["rounds"] = _across(comparison, f"Mean {metric.word} (%) by round", values, metric.sign)
     if comparison.frame["clean"].notna().any():
         grids["forgetting"] = forgetting(comparison)
@@ -331,11 +342,35 @@ def further_tables(comparison: Comparison, baseline: int | None, scores: Sequenc
     return grids | ({"scores": table(comparison, "Further scores", ["mean", *scores])} if scores else {})
 
 
+def _level_and_speed(comparison: Comparison) -> tuple[str, str]:
+    return (drift["level"], f"speed {drift['speed']}") if (drift := comparison.drift) else ("", "")
+
+
+def _scores_of_levels(comparisons: Sequence[Comparison], columns: Sequence[Column]) -> Iterator[Column]:
+    """CCC's score for a level is the mean over its speeds."""
+
+    def all_but_speed(pair: tuple[Comparison, Column]) -> Any:
+        design = pair[0].example["stream"]["design"]
+        return [
+            pair[0].facts | {"stream": design | {"drift": pair[0].drift | {"speed": 0}}},
+            pair[0].marks.get("images"),
+        ]
+
+    drifting = [pair for pair in zip(comparisons, columns, strict=True) if pair[0].drift]
+    for pairs in grouped(drifting, all_but_speed):
+        if len({each.drift["speed"] for each, _ in pairs}) == len(pairs) > 1:
+            means = pd.Series(np.mean([column.ranked for _, column in pairs], axis=0))
+            yield _figures(f"{pairs[0][0].drift['level']}, mean of {len(pairs)} speeds", means, 2, sign=1)
+
+
 def _headings(comparisons: Sequence[Comparison]) -> list[str]:
     """By what differs between them, and by number where that is not enough."""
-    facts = [(facts_of(c.facts["data set"]).title, in_words(c.facts["setting"])) for c in comparisons]
-    differing = [place for place in (0, 1) if len({pair[place] for pair in facts}) > 1]
-    words = [", ".join(pair[place] for place in differing) for pair in facts]
+    facts = [
+        (facts_of(each.facts["data set"]).title, in_words(each.facts["setting"]), *_level_and_speed(each))
+        for each in comparisons
+    ]
+    differing = [place for place in range(4) if len({pair[place] for pair in facts}) > 1]
+    words = [", ".join(filter(None, (pair[place] for place in differing))) for pair in facts]
     return [f"{text} ({n})".strip() if words.count(text) > 1 else text for n, text in enumerate(words, 1)]
 
 
@@ -354,6 +389,7 @@ def side_by_side(comparisons: Sequence[Comparison], order: Sequence[str] = ()) -
         columns.append(Column(heading, cells, ranked))
         described = in_words(comparison.title).removeprefix(f"{heading}, ")
         notes.append(f"{heading}: {described}; {', '.join(comparison.facts['members'])}.")
+    columns += list(_scores_of_levels(comparisons, columns))
     words = " or ".join(dict.fromkeys(comparison.metric.word for comparison in comparisons))
     methods = Column("Method", labels, latex=latex_names(every_row))
     return as_grid(f"Mean {words} (%)", methods, columns, [*fine_print(every_row), *notes])

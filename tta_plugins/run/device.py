@@ -33,6 +33,10 @@ def find_device(name: str) -> torch.device:
 
 
 def prepare(config: Config) -> torch.device:
+    if config["DETERMINISM"]:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # before CUDA starts
+    if config["DETERMINISM"] != torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(config["DETERMINISM"])
     device = find_device(config["DEVICE"])
     torch.backends.cudnn.benchmark = config["CUDNN.BENCHMARK"] and not config["DETERMINISM"]
     torch.backends.cudnn.deterministic = config["DETERMINISM"]
@@ -94,16 +98,20 @@ def peak_memory_mb(device: torch.device) -> float:
 
 
 @contextmanager
-def explaining_memory_errors() -> Iterator[None]:
+def explaining_device_errors() -> Iterator[None]:
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
+    except (MemoryError, RuntimeError, UserError) as error:
+        if "does not have a deterministic implementation" in str(error):
+            operation = str(error).partition(" does not have")[0]
+            raise UserError(f"{operation} is not deterministic on this device, so DETERMINISM cannot hold.") from error
         says_so = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
         if not (says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
         raise UserError(
             "Out of memory. These leave the protocol as it is: a lower SPEED.CHUNK_SIZE (for clesp; try 4), fewer "
             "--jobs, or a freer device. The same command then resumes. "
-            "These make a new run, with other numbers: MIXED_PRECISION True, fewer MODEL.MEMBERS, and last a lower "
-            "TEST.BATCH_SIZE, which leaves the standard protocol."
+            "These make a new run, with other numbers: MIXED_PRECISION True, fewer MODEL.MEMBERS, for your own "
+            "images a lower CORRUPTION.IMAGE_SIZE (--size), and last a lower TEST.BATCH_SIZE, "
+            "which leaves the standard protocol."
         ) from error

@@ -1,6 +1,5 @@
 """A run's folder: one that already holds a run of the same config, or else a new one."""
 
-import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from tta_plugins.config.files import flatten
 from tta_plugins.config.keys import CORE
 from tta_plugins.migrate.configs import upgraded_config, used_a_removed_key, with_todays_defaults
 from tta_plugins.records.record import CHECKPOINT, CONFIG
-from tta_plugins.utils.files import fingerprint, user_path
+from tta_plugins.utils.files import fingerprint, safe_name, user_path
 
 _WITHOUT_EFFECT = ("SAVE_DIR", "LOGGER", "DESC_LATEX", "TEST.NUM_WORKERS", "SPEED.CHUNK_SIZE")
 _HASH_LENGTH = 8
@@ -21,10 +20,6 @@ _HASH_LENGTH = 8
 
 def _deciding(config: Config) -> dict[str, Any]:
     return {key: value for key, value in config.values.items() if key not in _WITHOUT_EFFECT}
-
-
-def _for_a_file_name(text: str) -> str:
-    return re.sub(r"\W+", "-", text, flags=re.ASCII).strip("-")[:40]
 
 
 @lru_cache(4096)  # each run of a sweep is compared with the same folders
@@ -53,7 +48,7 @@ def _holds(folder: Path, config: Config) -> bool:
 
 def run_folder(config: Config) -> Path:
     """A new folder's name ends in a hash of all keys. Those change between releases, so older runs are searched for."""
-    dataset, name = _for_a_file_name(config["CORRUPTION.DATASET"]), _for_a_file_name(run_name(config.values))
+    dataset, name = safe_name(config["CORRUPTION.DATASET"]), safe_name(run_name(config.values))
     stem = f"{dataset}_{name}_{config['SETTING']}_seed{config['RNG_SEED']}"
     home = user_path(config["SAVE_DIR"])
     own = home / f"{stem}_{fingerprint(_deciding(config))[:_HASH_LENGTH]}"

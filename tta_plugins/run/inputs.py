@@ -11,24 +11,25 @@ import torch
 from torch import Tensor
 
 from tta_plugins.config.config import Config
+from tta_plugins.core.ensemble import stacked
 from tta_plugins.core.features import CropMethod
 from tta_plugins.data import streams
 from tta_plugins.data.batches import Batches, Samples, SourceSamples, choose_source
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.folder import Folder
-from tta_plugins.data.images import ArrayImages
+from tta_plugins.data.images import ArrayImages, Images
 from tta_plugins.data.listing import describe_passed_over
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.data.streams import order_stage, split_by_class
 from tta_plugins.errors import UserError
 from tta_plugins.metrics.scores import Columns
-from tta_plugins.models.anatomy import copy_of, require_independent
-from tta_plugins.models.member import Member, Needs
+from tta_plugins.models.member import Member
 from tta_plugins.models.providers import MemberSpec, common_resize, load_member, parse_member
-from tta_plugins.models.zero_shot import frame_of, names_of, prompts_of
+from tta_plugins.models.zero_shot import frame_of
 from tta_plugins.names import CLEAN, UNLABELLED
 from tta_plugins.run import device, plan
 from tta_plugins.run.class_order import match_by_name, require_domains, require_known_order, with_unused_classes
+from tta_plugins.run.members import make_ready, needs_of, size_frames_for
 from tta_plugins.utils.files import fingerprint, user_path
 
 _CALIBRATION_BATCH = 64
@@ -62,10 +63,15 @@ class Inputs:
         if self.takes_whole_images:
             for member in self.members:
                 member.frame = member.frame or frame_of(self.image_shape, request.resize_crop)
+        self.takes_file_size = config.method.learns_at_file_size and bool(self.dataset.shrinks_to)
+        for member in self.members if self.takes_file_size else ():
+            member.scaled_to, member.antialias = min(self.image_shape), False
 
     def _load_members(self, request: Request) -> None:
         """If they know more classes than a folder holds, the data is opened again with all of those."""
         self.members = [self._load(spec) for spec in self.specs]
+        if self.dataset.has_users_masks and not request.side and (side := size_frames_for(self.members, self.notes)):
+            self._open(replace(request, side=side))
         counts = self._try_members()
         wider = self._wider_class_names()
         self.widened_classes = wider if len(wider) in counts else []
@@ -84,8 +90,8 @@ class Inputs:
     def _classify(self, pixels: np.ndarray) -> np.ndarray:
         """By the members' mean logits, whatever the run's rule and precision, so that all methods get one stream."""
         images = Samples.of(ArrayImages(pixels, np.zeros(len(pixels), int)), np.arange(len(pixels)))
-        batches = self.batches(images, _CALIBRATION_BATCH)
-        return torch.cat([sum(member(each) for member in self.members).argmax(1) for each in batches]).cpu().numpy()
+        logits = (stacked(member(each) for member in self.members) for each in self.batches(images, _CALIBRATION_BATCH))
+        return torch.cat([each.sum(0).argmax(1) for each in logits]).cpu().numpy()
 
     def _calibrate(self) -> None:
         if self.dataset.drifts:
@@ -115,14 +121,19 @@ class Inputs:
 
     def _match_classes(self) -> None:
         names, is_stated = self.dataset.class_names, bool(self.config["CORRUPTION.CLASSES"])
-        for samples in self._samples.values():
-            for number, images in enumerate(samples.sources):
-                self.task.require_truth(images, samples.indices[samples.domains == number], self.classes)
+        self._settle_masks()
         if issubclass(self.config.dataset, Folder):
             self._require_clear_layout(is_stated)
         for member in self.members:
             if member.class_names:
                 self.notes += match_by_name(names, member, is_stated)
+
+    def _settle_masks(self) -> None:
+        used: dict[Images, np.ndarray] = {}
+        for samples in self._samples.values():
+            used |= {images: samples.indices[samples.domains == n] for n, images in enumerate(samples.sources)}
+        reduce_labels = any(member.reduces_labels for member in self.members)
+        self.notes += self.dataset.settle_masks(used, self.classes, reduce_labels)
 
     def _require_clear_layout(self, classes_are_stated: bool) -> None:
         if not classes_are_stated:
@@ -138,7 +149,8 @@ class Inputs:
 
     def require_class_order(self, title: str, columns: Columns) -> None:
         """Unless the user has stated it, in a key or in a data set's class, or the weights are the published ones."""
-        is_stated = self.config["CORRUPTION.CLASSES"] or self.config.dataset.name not in DATASETS
+        order_key = "MASKS.VALUES" if self.dataset.has_users_masks else "CORRUPTION.CLASSES"
+        is_stated = self.config[order_key] or self.config.dataset.name not in DATASETS
         if not is_stated and (self.dataset.is_users or not all(member.published for member in self.members)):
             advice = "Give their order in CORRUPTION.CLASSES." if self.dataset.is_users else "Give them `class_names`."
             self.task.require_class_order(title, columns, self.config["MODEL.COMBINE"], advice)
@@ -168,17 +180,9 @@ class Inputs:
         return count
 
     def _load(self, spec: MemberSpec) -> Member:
-        keys = self.config.values
         whole = getattr(self.dataset, "whole", self.dataset)  # with any held-out classes
-        needs = Needs(
-            classes=0 if whole.class_mask else self.dataset.classes,
-            cache=user_path(keys["CKPT_DIR"]),
-            weights_dir=user_path(keys["MODEL.WEIGHTS_DIR"]) if keys["MODEL.WEIGHTS_DIR"] else None,
-            class_names=lambda: names_of(keys, self.dataset.class_names),
-            prompts=lambda: prompts_of(keys),
-            device=self.device,
-            task=self.task,
-        )
+        classes = 0 if whole.class_mask else self.dataset.classes
+        needs = needs_of(self.config, self.dataset.class_names, classes, self.device, self.task)
         more_classes = len(self.dataset.wider_class_names) if spec.checkpoint else 0
         if not more_classes and whole.classes > needs.classes > 0:
             more_classes = whole.classes
@@ -206,16 +210,14 @@ class Inputs:
         self.image_shape = list(probe.shape[2:])
         counts = [self._mask(member, self._size_images_for(member, probe)) for member in self.members]
         for spec, member in zip(self.specs, self.members, strict=True):
+            member.outputs.are_multi_label |= self.config["MODEL.MULTI_LABEL"]
             if member.inspect(probe) != self.task:
                 raise UserError(
                     f"{member.name} is {member.task.model_noun}, and {self.dataset.title} needs "
-                    f"{self.task.model_noun}. `tta-benchmark list` shows the configs for other data."
+                    f"{self.task.model_noun}. `tta-benchmark list` shows the configs for other data, and `predict` "
+                    "takes any model."
                 )
-            if spec.provider.is_users_code:
-                require_independent(copy_of(member), probe)
-        if self.config["SPEED.CHANNELS_LAST"] in ("always", self.device.type):
-            for member in self.members:
-                member.try_channels_last(probe)
+            make_ready(member, spec, probe, self.config)
         return counts
 
     def _agreed(self, counts: list[int]) -> int:
@@ -244,6 +246,8 @@ class Inputs:
         return replace(self.batches(self.source, size), with_labels=with_labels) if self.source else ()
 
     def stream_batches(self, samples: Samples, size: int) -> Batches:
+        if self.takes_file_size:
+            return self.batches(replace(samples, sources=[source.uncropped(0) for source in samples.sources]), size)
         if not self.takes_whole_images:
             return self.batches(samples, size)
         most = self.config["CORRUPTION.IMAGE_SIZE"] or _LARGEST_WHOLE

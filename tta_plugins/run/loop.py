@@ -143,9 +143,9 @@ class OnlineLoop:
     def _scorer(self, samples: Samples) -> Scorer:
         outputs = [member.outputs for member in self.inputs.members]
         has_raw_logits = not any(each.are_probabilities or each.are_log_probabilities for each in outputs)
-        return self.inputs.task.scorer(
-            samples, Scoring(self.combine, len(outputs), self.inputs.classes, has_raw_logits)
-        )
+        examples_of = self.inputs.class_names if self.config["TEST.KEEP_EXAMPLES"] else ()
+        scoring = Scoring(self.combine, len(outputs), self.inputs.classes, has_raw_logits, examples_of)
+        return self.inputs.task.scorer(samples, scoring)
 
     def _save_within_stage(self, checkpoint: Checkpoint, scorer: Scorer, skipped: list[bool], monitor: Monitor) -> None:
         columns = {name: torch.tensor(values) for name, values in scorer.columns().items()}

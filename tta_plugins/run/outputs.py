@@ -110,6 +110,7 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
     optional = {
         "encoder": encoders and {"name": encoders[0].name, "weights_hash": encoders[0].weights_hash()},
         "parent": _built_in_parent(config),
+        "has_examples": config["TEST.KEEP_EXAMPLES"],
         "latex": config["DESC_LATEX"],
         "classes": inputs.widened_classes,
         "time_limit": time_limit(inputs.config.values),

@@ -8,6 +8,7 @@ from tta_plugins.config.config import Config
 from tta_plugins.data import streams
 from tta_plugins.data.dataset import Dataset, Drift, Request
 from tta_plugins.data.images import CENTRE_CROP, ResizeCrop
+from tta_plugins.data.masks import MaskKeys
 from tta_plugins.data.open_set import OpenSet
 from tta_plugins.names import OPTIM_FIELDS, SCHEDULE_KEYS, domain_title
 from tta_plugins.run.folder import run_folder
@@ -39,6 +40,7 @@ def request_of(config: Config, members_side: int = 0, resize_crop: ResizeCrop = 
         side=config["CORRUPTION.IMAGE_SIZE"] or members_side,
         resize_crop=resize_crop,
         source_domain=config["SOURCE.DOMAIN"],
+        masks=MaskKeys.of(config.values),
         drift=Drift.of(config.values),
     )
 

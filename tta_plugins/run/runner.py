@@ -148,7 +148,7 @@ def _run_locked(loop: OnlineLoop, origin: Provenance, folder: Path, warned: list
     write_text(folder / record.CONFIG, loop.inputs.config.to_yaml())
     _log_start(loop, origin.described, checkpoint, folder)
     try:
-        with device.explaining_memory_errors():  # here too, so that the run's log gets the reason
+        with device.explaining_device_errors():  # here too, so that the run's log gets the reason
             _run_stages(loop, checkpoint, folder, warned)
     except UserError as error:
         log.error("Stopped without a result: %s", error, extra={"file_only": True})
@@ -173,7 +173,7 @@ def _is_finished(folder: Path, origin: Provenance, revision: int) -> bool:
 def run(config: Config, force: bool = False) -> Path:
     """Run, resume, or find finished. With `force`, start again. Returns the run's folder."""
     folder, revision = run_folder(config), config.revision
-    with console.holding_log() as earlier, console.logged_warnings() as warned, device.explaining_memory_errors():
+    with console.holding_log() as earlier, console.logged_warnings() as warned, device.explaining_device_errors():
         inputs = Inputs(config)
         origin = Provenance(inputs)
         if not force and _is_finished(folder, origin, revision):

@@ -103,7 +103,7 @@ def known_to(node: CfgNode, values: dict[str, Any]) -> dict[str, Any]:
 
 def run(checkout: Path, config: Config) -> None:
     values = host_values(config)
-    with device.explaining_memory_errors():
+    with device.explaining_device_errors():
         loop = OnlineLoop(Inputs(config))
     conf = enter(checkout)
     registry = import_module("utils.registry").ADAPTATION_REGISTRY
@@ -128,7 +128,7 @@ def run(checkout: Path, config: Config) -> None:
     # The host sets up its log only if the root logger has no handler, so ours move down to our own logger.
     log.handlers, log.propagate, logging.root.handlers = logging.root.handlers, False, []
     device.seed_all(config["RNG_SEED"])  # the host leaves seed 0 unseeded
-    with tempfile.TemporaryDirectory() as scratch, device.explaining_memory_errors():
+    with tempfile.TemporaryDirectory() as scratch, device.explaining_device_errors():
         path = Path(scratch, f"{name}.yaml")
         path.write_text(yaml.safe_dump(known_to(conf._C, nest(values | {"DESC": ""}))), encoding="utf-8")
         sys.argv = ["test_time.py", "--cfg", str(path)]

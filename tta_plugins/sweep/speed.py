@@ -48,7 +48,7 @@ def _warm_up_and_timed(inputs: Inputs, steps: int) -> tuple[Samples, Samples]:
 
 @logged_warnings()
 def measure(path: Path, layers: list[Layer], steps: int) -> Measurement:
-    with device.explaining_memory_errors(), TemporaryDirectory() as folder:
+    with device.explaining_device_errors(), TemporaryDirectory() as folder:
         inputs = Inputs(load_config(path, *layers))
         loop = OnlineLoop(inputs)
         loop.values = ValueLog(Path(folder), "none", {})

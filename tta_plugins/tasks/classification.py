@@ -15,12 +15,14 @@ from tta_plugins.metrics.derived import require_derived
 from tta_plugins.metrics.scores import OF_SOURCE, Columns
 from tta_plugins.names import RULES, UNLABELLED
 from tta_plugins.tasks.task import EVERY_TASKS_COLUMNS, Column, Metric, Scorer, Scoring, Task
+from tta_plugins.utils.files import path_cell
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from tta_plugins.data.batches import Samples
     from tta_plugins.data.dataset import Dataset
+    from tta_plugins.tasks.answers import Answers, Destination
 
 MOST_CLASSES = 1_000_000
 _PREDICTED = {"members": Column(dimensions=2)} | dict.fromkeys(RULES, Column())
@@ -76,6 +78,11 @@ class Classification(Task):
         health.require_class_order("compare", adapted, labels, "Number the labels as the models do.")
         return paired_errors(adapted != labels, unadapted != labels)
 
+    def answers(self, destination: Destination, by_label: bool = False) -> Answers:
+        from tta_plugins.tasks.answers import Classes
+
+        return Classes(destination, by_label)
+
     def require_class_order(self, where: str, columns: Columns, combine: str, advice: str) -> None:
         health.require_class_order(where, columns[combine], columns["label"], advice)
 
@@ -97,7 +104,8 @@ class Classification(Task):
             images = dataset.domain(domain, 0)
             assert isinstance(images, FileImages)
             shown = "" if np.isnan(confidence) else f"{confidence:.4f}"
-            lines.append([domain, images.names[index], predicted, class_name(predicted), class_name(label), shown])
+            name = path_cell(images.names[index])
+            lines.append([domain, name, predicted, class_name(predicted), class_name(label), shown])
         return lines
 
     def verify(self, record: Mapping[str, Any], columns: Columns) -> list[str]:

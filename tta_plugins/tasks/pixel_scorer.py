@@ -1,25 +1,23 @@
 """Scoring a segmenter by confusion matrices, and showing its answers as pictures."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
-from tta_plugins.core import losses
 from tta_plugins.data.batches import Samples
 from tta_plugins.data.images import FileImages, Images
 from tta_plugins.metrics.scores import Columns
 from tta_plugins.names import EXAMPLES, RULES, UNLABELLED
+from tta_plugins.tasks import pictures
+from tta_plugins.tasks.enlarging import enlarged_answers
 from tta_plugins.tasks.segmentation import Segmentation, confusion_matrix, miou
 from tta_plugins.tasks.task import Scorer, Scoring
-from tta_plugins.utils.files import replacing
+from tta_plugins.utils.files import distinct_stems
 
-_COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2], bytes=True)[:, :3]  # the strong ones first
-_PALETTE = np.resize(_COLOURS, 255 * 3).tobytes() + bytes(3)  # ignored pixels are black
 _EXAMPLE_WIDTH = 320
 
 
@@ -28,10 +26,8 @@ def _by_frame(logits: Tensor, images: Tensor) -> tuple[Tensor, ...]:
     return Segmentation().as_outputs(logits, images).unbind(1)
 
 
-def _rows_at_size(maps: Tensor, size: tuple[int, ...]) -> Tensor:
-    """A mask is never scaled, so the maps are."""
-    scaled = maps if maps.shape[2:] == size else F.interpolate(maps, size, mode="bilinear")
-    return scaled.flatten(2).transpose(1, 2)
+def _stems(images: Images) -> list[str]:
+    return distinct_stems(images.names) if isinstance(images, FileImages) else list(map(str, range(len(images))))
 
 
 class PixelScorer(Scorer):
@@ -41,6 +37,7 @@ class PixelScorer(Scorer):
         super().__init__(samples, scoring)
         shape = (len(samples.sources), len(RULES) + scoring.members, scoring.classes, scoring.classes)
         self.matrices = np.zeros(shape, np.int64)
+        self._stems = cache(_stems)
 
     def add(self, logits: Tensor, images: Tensor) -> None:
         for maps in _by_frame(logits, images):
@@ -51,15 +48,9 @@ class PixelScorer(Scorer):
                 self._count(self.matrices[domain], maps, mask)
 
     def _count(self, matrices: np.ndarray, maps: Tensor, mask: np.ndarray) -> None:
-        def matrix_of(scores: Tensor) -> np.ndarray:
-            return confusion_matrix(mask.ravel(), scores.argmax(1).cpu().numpy(), self.scoring.classes)
-
-        rows = _rows_at_size(maps, mask.shape)
-        if len(rows) == 1:  # every rule gives the one member's answer
-            matrices += matrix_of(rows[0])
-        else:
-            combined = [losses.combine(rows, rule) for rule in RULES]
-            matrices += np.stack([matrix_of(scores) for scores in (*combined, *rows)])
+        rules = RULES if len(maps) > 1 else ()  # every rule gives a single member's answer
+        answers = enlarged_answers(maps, mask.shape, rules)
+        matrices += np.stack([confusion_matrix(mask, each, self.scoring.classes) for each in answers])
 
     def extend(self, part: Columns) -> None:
         self.done += len(part["label"])
@@ -76,48 +67,27 @@ class PixelScorer(Scorer):
     def write_pictures(
         self, folder: Path, titles: Sequence[str], logits: Tensor, images: Tensor, unadapted: Callable[[Tensor], Tensor]
     ) -> None:
-        """Masks for the frames that have none, and each domain's last frame as an example."""
+        """Masks for the frames that have none and, if the user has asked, each domain's last frame as an example."""
         frames = zip(_by_frame(logits, images), images.split(1), strict=True)
         for place, (maps, image) in enumerate(frames, self.done):
             domain, index = self.samples.domains[place], self.samples.indices[place]
             source = self.samples.sources[domain]
             if source.stored_labels[index] == UNLABELLED:
-                _write_mask(folder / "masks" / titles[domain], source, index, maps, self.scoring.combine)
-            if domain not in self.samples.domains[place + 1 :]:
-                both = [*_by_frame(unadapted(image), image), maps]
-                _write_example(folder / EXAMPLES / f"{titles[domain]}.png", source, index, both, self.scoring.combine)
+                mask = pictures.as_mask(self._answer(maps, source.uncropped(0)[index].shape[:2]))
+                pictures.save(mask, folder / "masks" / titles[domain] / f"{self._stems(source)[index]}.png")
+            if self.scoring.examples_of and domain not in self.samples.domains[place + 1 :]:
+                both = {"Unadapted": _by_frame(unadapted(image), image)[0], "Adapted": maps}
+                pictures.save(self._example(source, index, both), folder / EXAMPLES / f"{titles[domain]}.png")
 
+    def _answer(self, maps: Tensor, size: tuple[int, ...]) -> np.ndarray:
+        return enlarged_answers(maps, size, [self.scoring.combine])[0]
 
-def _picture(classes: np.ndarray) -> Image.Image:
-    """Its pixels are the classes' numbers, and its palette shows them in colour."""
-    picture = Image.fromarray(classes.astype(np.uint8 if classes.max() < 256 else np.uint16))
-    if picture.mode == "L":
-        picture.putpalette(_PALETTE)
-    return picture
-
-
-def _answer(maps: Tensor, combine: str, size: tuple[int, ...]) -> Image.Image:
-    classes = losses.combine(_rows_at_size(maps, size), combine).argmax(1)
-    return _picture(classes.view(size).cpu().numpy())
-
-
-def _save(picture: Image.Image, path: Path) -> None:
-    with replacing(path) as scratch:
-        picture.save(scratch, "PNG")
-
-
-def _write_mask(folder: Path, images: Images, index: int, maps: Tensor, combine: str) -> None:
-    """At the size of the image's file."""
-    name = Path(images.names[index] if isinstance(images, FileImages) else str(index)).with_suffix(".png")
-    size = images.uncropped(0)[index].shape[:2]
-    _save(_answer(maps, combine, size), folder / name)
-
-
-def _write_example(path: Path, images: Images, index: int, both: list[Tensor], combine: str) -> None:
-    """Side by side: the image, its mask or black, and `both` answers: the unadapted and the adapted."""
-    image, mask = Image.fromarray(images[index]), images.mask(index, both[0].shape[1])
-    size = _EXAMPLE_WIDTH, max(1, _EXAMPLE_WIDTH * image.height // image.width)
-    answers = [_answer(maps, combine, tuple(maps.shape[2:])) for maps in both]
-    panels = [image, Image.new("L", size) if mask is None else _picture(mask), *answers]
-    strip = np.hstack([np.asarray(each.convert("RGB").resize(size, Image.Resampling.NEAREST)) for each in panels])
-    _save(Image.fromarray(strip), path)
+    def _example(self, images: Images, index: int, maps: dict[str, Tensor]) -> Image.Image:
+        """Side by side: the frame, and over it its mask and each of the answers."""
+        frame, truth = Image.fromarray(images[index]), images.mask(index, self.scoring.classes)
+        frame = frame.resize((_EXAMPLE_WIDTH, max(1, _EXAMPLE_WIDTH * frame.height // frame.width)))
+        masks = {} if truth is None else {"Mask": truth}
+        masks |= {title: self._answer(each, tuple(each.shape[2:])) for title, each in maps.items()}
+        panels = {"Image": frame} | {title: pictures.overlay(frame, mask) for title, mask in masks.items()}
+        present = np.unique(np.concatenate([np.unique(mask) for mask in masks.values()]))
+        return pictures.with_legend(pictures.side_by_side(panels), self.scoring.examples_of, present)

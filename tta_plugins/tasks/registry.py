@@ -5,11 +5,19 @@ from typing import Any
 
 from tta_plugins.errors import UserError
 from tta_plugins.tasks.classification import Classification
+from tta_plugins.tasks.multi_label import PREFIX, MultiLabel
 from tta_plugins.tasks.segmentation import Segmentation
 from tta_plugins.tasks.task import Metric, Task
 
 TASKS: dict[str, Task] = {task.name: task for task in (Classification(), Segmentation())}
 USUAL_TASK = TASKS["classification"]  # until a data set or a batch tells
+
+
+def task_named(name: str) -> Task:
+    if not name.startswith(PREFIX):
+        return TASKS[name]
+    _, base, labels = name.split()
+    return MultiLabel(TASKS[base], int(labels))
 
 
 def task_of_record(record: Mapping[str, Any]) -> Task:
@@ -31,16 +39,11 @@ def task_of_outputs(model: str, outputs: Any) -> Task:
     """Refuses a model whose outputs are no task's logits."""
     is_tensor = hasattr(outputs, "detach")
     found = [task for task in TASKS.values() if is_tensor and task.takes(outputs)]
-    if is_tensor and (outputs.dim() == 1 or (found and outputs.shape[1] < 2)):
-        raise UserError(
-            f"{model} returns one logit per image, and must return one per class. For a binary classifier, wrap it in "
-            "a module that returns torch.cat([torch.zeros_like(logit), logit], dim=1)."
-        )
     if not found:
         wanted = " or ".join(f"{task.model_noun}'s {task.output_shape}" for task in TASKS.values())
         given = f"the shape {tuple(outputs.shape)}" if is_tensor else f"a {type(outputs).__name__}"
         raise UserError(
-            f"{model} must return one tensor of logits, {wanted}, and returns {given}. Wrap it in a module whose "
-            "forward picks the logits."
+            f"{model} must return one tensor of logits, {wanted}, and returns {given}. If the logits are part of "
+            "that, wrap it in a module whose forward picks them. Detectors are not supported."
         )
     return found[0]

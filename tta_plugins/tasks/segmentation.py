@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from tta_plugins.data.batches import Samples
-    from tta_plugins.data.images import Images
+    from tta_plugins.tasks.answers import Answers, Destination
 
 BOOTSTRAP_DRAWS = 200
 
@@ -39,6 +39,7 @@ class Segmentation(Task):
     domain_fields = _DomainFields
 
     hf_class = "AutoModelForSemanticSegmentation"
+    configs, writes_folder = "cfgs/segmentation_folder", True
     watched_rows = 32
 
     def takes(self, outputs: Tensor) -> bool:
@@ -46,7 +47,7 @@ class Segmentation(Task):
 
     def require_method(self, method: Any, name: str) -> None:
         if not method.segments:
-            raise UserError(f"{name} cannot segment. docs/howto/segmentation.md lists the methods that can.")
+            raise UserError(f"{name} cannot segment. The guide to segmenters lists the methods that can.")
 
     def as_rows(self, outputs: Tensor, images: Tensor) -> Tensor:
         import torch
@@ -75,13 +76,11 @@ class Segmentation(Task):
     def require_stream(self, keys: Mapping[str, Any]) -> None:
         """Each of these needs one class for each image."""
         is_open = keys["OPEN_SET.CLASSES"] or keys["OPEN_SET.DATA_DIR"]
-        is_balanced = keys["CORRUPTION.SUBSET"] == "balanced"
+        is_balanced = keys["CORRUPTION.SUBSET"] == "balanced" or keys["TEST.IMBALANCE"] > 1
         if not self.has_setting(keys["SETTING"]) or is_open or is_balanced or keys["TEST.CLEAN_AFTER"]:
-            raise UserError("Segmentation has no offline, correlated, balanced or open-set stream, or CLEAN_AFTER.")
-
-    def require_truth(self, images: Images, indices: np.ndarray, classes: int) -> None:
-        for index in indices:
-            images.mask(index, classes)
+            raise UserError(
+                "Segmentation has no offline, correlated, balanced, long-tailed or open-set stream, or CLEAN_AFTER."
+            )
 
     def scorer(self, samples: Samples, scoring: Scoring) -> Scorer:
         from tta_plugins.tasks.pixel_scorer import PixelScorer
@@ -115,6 +114,27 @@ class Segmentation(Task):
             "verdict": "unsure" if frames < 3 or low <= 0 <= high else "helps" if low > 0 else "hurts",
         }
 
+    def answers(self, destination: Destination, by_label: bool = False) -> Answers:
+        from tta_plugins.tasks.answers import Masks
+
+        return Masks(destination, by_label)
+
+    def require_class_order(self, where: str, columns: Columns, combine: str, advice: str) -> None:
+        """If renumbering the classes would give a sound score, and take away over half of what is missing."""
+        from scipy.optimize import linear_sum_assignment
+
+        matrix = columns["confusion"][:, RULES.index(combine)].sum(0)
+        true, answered = linear_sum_assignment(matrix, maximize=True)
+        moved = [(label, answer) for label, answer in zip(true, answered, strict=True) if label != answer]
+        own, matched = miou(matrix), miou(matrix[:, answered])
+        if np.count_nonzero(matrix.sum(1)) > 1 and matched > max(own + 15, (100 + own) / 2):
+            label, answer = max(moved, key=lambda pair: matrix[pair])
+            raise UserError(
+                f"{where}: The masks seem to number the classes in another order than the models do. Their {label} is "
+                f"mostly predicted as {answer}, and in the order that fits best the mIoU would be {matched:.1f}. Give "
+                "the masks' value for each of the models' classes in MASKS.VALUES, or set MASKS.REDUCE_LABELS."
+            )
+
     def collapse_threshold(self, classes: int) -> float:
         """A background may really take most pixels, so one class must take nearly all."""
         return 0.98
@@ -138,9 +158,13 @@ class Segmentation(Task):
 
 
 def confusion_matrix(mask: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Its rows are the true classes."""
-    cells = (mask.astype(np.int64) * classes + predicted)[mask != IGNORED]
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+    """Its rows are the true classes. Pixels whose true number is past the classes do not count."""
+    mask, predicted = mask.ravel(), predicted.ravel()
+    # Both are made of long runs, which are counted whole.
+    starts = np.flatnonzero(np.r_[True, (mask[1:] != mask[:-1]) | (predicted[1:] != predicted[:-1])])
+    cells = np.minimum(mask[starts].astype(np.int64), classes) * classes + predicted[starts]
+    counts = np.bincount(cells, np.diff(starts, append=len(mask)), minlength=classes**2)
+    return counts[: classes**2].reshape(classes, classes).astype(np.int64)
 
 
 def class_ious(matrices: np.ndarray) -> np.ma.MaskedArray:

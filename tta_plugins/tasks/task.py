@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from tta_plugins.data.batches import Samples
     from tta_plugins.data.dataset import Dataset
-    from tta_plugins.data.images import Images
+    from tta_plugins.tasks.answers import Answers, Destination
 
 
 class Metric(NamedTuple):
@@ -57,6 +57,7 @@ class Scoring(NamedTuple):
     members: int
     classes: int
     has_raw_logits: bool = True  # False if a member returns probabilities, or their logarithms
+    examples_of: Sequence[str] = ()  # the names of the classes, if the user has asked for pictures of the frames
 
 
 class Scorer(ABC):
@@ -93,7 +94,7 @@ class Task(ABC):
     """What models answer, and how their answers are scored, stored and checked.
 
     Methods, losses and votes work on *rows* of logits, each of which picks one class. The task says what a row is:
-    a whole image, or one of its pixels. It has no state, so all instances of one task are equal.
+    a whole image, or one of its pixels. It has no state that changes.
     """
 
     name: ClassVar[str]
@@ -107,6 +108,8 @@ class Task(ABC):
     has_zero_shot_models: ClassVar[bool] = False  # whether CLIP and its kin can do it from class names alone
     resizes_images: ClassVar[bool] = False  # to the members' training size; otherwise each image keeps its own
     has_even_classes: ClassVar[bool] = False  # whether a method may presume that its rows' classes are about even
+    configs: ClassVar[str] = "cfgs/folder"  # whose defaults `predict` takes
+    writes_folder: ClassVar[bool] = False  # whether `predict` writes pictures beside its table
     watched_rows: ClassVar[int] = 1  # of each image, which stand for it in the label-free metrics
 
     # Models and methods
@@ -151,9 +154,6 @@ class Task(ABC):
     def require_stream(self, keys: Mapping[str, Any]) -> None:  # noqa: B027
         """Refuse a config whose stream the task does not have. `keys` are its values by their dotted names."""
 
-    def require_truth(self, images: Images, indices: np.ndarray, classes: int) -> None:  # noqa: B027
-        """Refuse before any work what the scorer would refuse later."""
-
     # Scores
 
     @abstractmethod
@@ -166,6 +166,10 @@ class Task(ABC):
     @abstractmethod
     def compare(self, adapted: np.ndarray, unadapted: np.ndarray, labels: np.ndarray, classes: int) -> dict[str, Any]:
         """What the library's `compare` returns, from the predicted classes and the true ones, all of one shape."""
+
+    @abstractmethod
+    def answers(self, destination: Destination, by_label: bool = False) -> Answers:
+        """What writes the answers of `predict`. `by_label` is for a multi-label model."""
 
     def collapse_threshold(self, classes: int) -> float:
         """The class concentration above which predictions have collapsed.

@@ -112,7 +112,7 @@ def progress(total: int | None, **options: Any) -> tqdm:
     return _ProgressLines(total=total, ncols=0, delay=pause, mininterval=pause, miniters=1, leave=False, **options)
 
 
-def exit_status(work: Callable[[], object]) -> int:
+def exit_status(work: Callable[[], object], resumes: bool = True) -> int:
     """Do a command's work, and turn a user's mistake into one message."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a run's name must not end it in an ASCII locale
@@ -126,5 +126,5 @@ def exit_status(work: Callable[[], object]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes.", file=sys.stderr)
+        print("Interrupted." + " The same command resumes." * resumes, file=sys.stderr)
         return 130

@@ -6,10 +6,12 @@ import io
 import json
 import multiprocessing
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.context import ForkServerContext
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tta_plugins.errors import UserError
@@ -54,7 +56,8 @@ def write_json(path: Path, value: Any) -> None:
 def write_csv(path: Path, rows: Iterable[Iterable[Any]], **dialect: Any) -> None:
     writer = csv.writer(text := io.StringIO(), **dialect)
     writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    write_text(path, text.getvalue())
+    with replacing(path) as scratch:  # a file's name keeps its bytes, whatever their encoding
+        scratch.write_text(text.getvalue(), encoding="utf-8", errors="surrogateescape", newline="")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -68,6 +71,28 @@ def fingerprint(*parts: Any) -> str:
 def spreadsheet_text(text: str) -> str:
     """Keep a spreadsheet from reading a CSV cell as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def path_cell(name: str) -> str:
+    """A relative path that no spreadsheet reads as a formula, and that still names its file."""
+    return name if spreadsheet_text(name) == name else f"./{name}"
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"\W+", "-", text, flags=re.ASCII).strip("-")[:40]
+
+
+def distinct_stems(names: Sequence[str]) -> list[str]:
+    """The names without their suffixes, but `a.jpg` and `a.png` keep theirs. No two are one on any file system."""
+    stems = [PurePosixPath(name).with_suffix("").as_posix() for name in names]
+    claims, taken = Counter(stem.casefold() for stem in stems), set()
+    for place, name in enumerate(names):
+        stem = stems[place] if claims[stems[place].casefold()] == 1 else name
+        while stem.casefold() in taken:
+            stem += "_"
+        stems[place] = stem
+        taken.add(stem.casefold())
+    return stems
 
 
 def tensors_hash(values: Iterable[Any], *more: Any) -> str:

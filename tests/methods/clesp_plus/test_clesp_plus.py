@@ -75,11 +75,11 @@ def test_a_view_that_is_switched_off_leaves_the_images_as_given(switch, as_given
 
 
 def test_each_of_three_cameras_does_about_as_well_as_alone_and_health_names_them(model):
-    cameras = [CLEAN[:256], FADED[:256], corrupted_digits("gaussian_noise")[0][:256]]
+    cameras = [CLEAN[:256], FADED[256:512], corrupted_digits("gaussian_noise")[0][512:768]]
     method = adapt(model)
     shared = serve(method, torch.stack(cameras, dim=1).flatten(0, 1), 48).unflatten(0, (256, 3))
-    for own, camera in zip(shared.unbind(1), cameras, strict=True):
-        assert error(own, LABELS[:256]) < error(serve(adapt(model), camera, 16), LABELS[:256]) + 3
+    for own, camera, labels in zip(shared.unbind(1), cameras, LABELS[:768].split(256), strict=True):
+        assert error(own, labels) < error(serve(adapt(model), camera, 16), labels) + 3
     conditions = method.health()["conditions"][:3]
     assert [each["share"] for each in conditions] == pytest.approx([100 / 3] * 3, abs=3)
     (faded,) = (each for each in conditions if each["condition"] == method.method.conditions_of(FADED[:1])[0])

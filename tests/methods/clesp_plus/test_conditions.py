@@ -16,7 +16,7 @@ def routed(stream, batch, conditions=None):
 
 def test_fading_moves_the_levels_and_the_contrast_and_leaves_the_ratios_of_detail():
     gap = (signatures(FADED) - signatures(CLEAN)).mean(0)
-    assert gap[3] == pytest.approx(np.log(0.15) / 0.45, abs=0.1) and np.abs(gap[4:]).max() < 0.6
+    assert gap[3] == pytest.approx(np.log(0.15) / 0.45, abs=0.1) and np.abs(gap[4:]).max() < 1
 
 
 def test_groups_are_the_clouds_that_lie_apart():

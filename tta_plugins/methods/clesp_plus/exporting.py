@@ -30,7 +30,7 @@ _HEAD_WEIGHT = 2.0  # of the log density in a taught head. Its labels are better
 
 def _frozen(method: CLESPPlus, candidate: str, images: Tensor, with_view: bool) -> list[nn.Module]:
     """Ordinary members that answer as the candidate does on these images."""
-    with method.learning.undone(method.optimizer.trained) if candidate == SOURCE else nullcontext():
+    with method.learning.undone(method.trained) if candidate == SOURCE else nullcontext():
         copies = [Member.of(ordinary_copy(member)) for member in method.members]
     if with_view and candidate in method.candidates.views:
         gain = torch.zeros(0) if candidate == DESPECKLED else filters.restoring_gain(restored(images)[1])
@@ -66,7 +66,7 @@ def _head_change(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
 def _teach_head(member: Member, images: Tensor, targets: Tensor) -> bool:
     """Unless the head would then agree no better with the targets, on images that it was not fitted to."""
     head = member.head_layer() if member.has_features(images) else None
-    if not isinstance(head, nn.Linear) or head.bias is None:
+    if not isinstance(head, nn.Linear) or head.bias is None or head.out_features == 1:
         return False
     features, logits = map(torch.cat, zip(*map(member.features_and_logits, in_chunks(images)), strict=True))
     features, logits, held_out = features.flatten(1).float(), logits.float(), torch.empty_like(targets)

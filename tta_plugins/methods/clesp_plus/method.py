@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from tta_plugins.core import losses
 from tta_plugins.core.ensemble import EnsembleMethod, stacked
 from tta_plugins.core.kept import tables_left_as_they_are
-from tta_plugins.core.norm import norm_parameters
+from tta_plugins.core.norm import norm_parameters_if_any
 from tta_plugins.core.optim import Optim
 from tta_plugins.core.state import one_at_a_time
 from tta_plugins.declarations import ENCODER, MIRROR, option, register
@@ -103,20 +103,28 @@ class CLESPPlus(EnsembleMethod):
     def __init__(self, members: Iterable[nn.Module], optim: Optim = Optim(lr=2e-3), **options: Any) -> None:
         super().__init__(members, **options)
         self.members.requires_grad_(False)
-        self.optimizer = optim(parameter for member in self.members for parameter in norm_parameters(member))
+        trained = [parameter for member in self.members for parameter in norm_parameters_if_any(member)]
+        self.optimizer: Any = optim(trained) if trained else None
         filtered = [RESTORED, DESPECKLED] if self.despeckle else [RESTORED]
         recipe = Recipe(self.passes / 6, losses.TO_TARGET[self.loss], self.augment, self.flip, self.pull)
         self.conditions = Conditions()
         self.candidates = Candidates(self.networks(), filtered if self.filtered_views else [])
         self.selection = Selection(self.sharpness)
         self.class_order = ClassOrder()
-        self.learning = Learning(self.optimizer.trained, recipe)
+        self.learning = Learning(self.trained, recipe)
         self.mixture = Mixture()
         self._with_heads: list[Member] = []  # the members whose features the mixture takes
-        self.encode = None if self.encoder in ("", None) else Encoder(self.encoder).to(self.optimizer.trained[0].device)
+        self.encode = (
+            None if self.encoder in ("", None) else Encoder(self.encoder).to(Member.of(self.members[0]).mean.device)
+        )
         self.encoder = self.encode.name if self.encode else ""
         if self.encode and not self.use_mixture:
             raise UserError("An encoder acts through the mixture, and CLESP_PLUS.MIXTURE is off.")
+
+    @property
+    def trained(self) -> list[Tensor]:
+        """Members without norm parameters learn nothing, and still get the views and the mixture."""
+        return self.optimizer.trained if self.optimizer else []
 
     def prepare(self, images: Tensor) -> None:
         if self.encode and not self.task.has_even_classes:
@@ -128,7 +136,12 @@ class CLESPPlus(EnsembleMethod):
 
     def adapt(self, images: Tensor) -> Tensor:
         logits, conditions = self._answer(images)
-        if self.task.has_even_classes and self.class_order.is_even and self.optimizer.param_groups[0]["lr"]:
+        if (
+            self.task.has_even_classes
+            and self.class_order.is_even
+            and self.trained
+            and self.optimizer.param_groups[0]["lr"]
+        ):
             self._learn(images, logits, conditions)
         adapted = [self.answering(number) != [SOURCE] for number in conditions]
         self.log(conditions=len(set(conditions)), answered_by_adapted=sum(adapted) / len(adapted))
@@ -164,7 +177,7 @@ class CLESPPlus(EnsembleMethod):
 
     def _run(self, condition: int, candidate: str, images: Tensor) -> Output:
         mirrors = self.flip and self.filtered_views and candidate == DESPECKLED
-        weights = self.learning.undone(self.optimizer.trained) if candidate == SOURCE else nullcontext()
+        weights = self.learning.undone(self.trained) if candidate == SOURCE else nullcontext()
         with weights, self.candidates.answering(condition, candidate, self.blend, images) as view:
             logits, features = self._members_on(view.flip(3) if mirrors else view)
         logits = self.task.mirrored_back(logits, images) if mirrors else logits

@@ -227,6 +227,10 @@ def segmenter(classes=3, width=4):
     return nn.Sequential(nn.Conv2d(3, width, 3, 2, 1, bias=False), nn.BatchNorm2d(width), head).eval()
 
 
+def street_segmenter():
+    return segmenter(19)
+
+
 def write_frames(root, domain="day", count=4, masks=True):
     for number in range(count):
         write_image(Path(root, domain, f"images/{number}.png"), number, (40, 32))

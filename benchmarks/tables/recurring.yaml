@@ -8,6 +8,7 @@ CFGS:
   - cfgs/cifar10c/asr.yaml
   - {CFG: cfgs/cifar10c/petta.yaml, GRID: {SOURCE.NUM_SAMPLES: 5000}}
   - {CFG: cfgs/cifar10c/reservoir.yaml, GRID: {RESERVOIR.STYLE_WEIGHTS: random}}
+  - {CFG: cfgs/cifar10c/reservoir.yaml, GRID: {DESC: ReservoirTTA with a weak penalty, RESERVOIR.STYLE_WEIGHTS: random, EATA.FISHER_ALPHA: 1}}
   - {CFG: cfgs/cifar10c/clesp_plus.yaml, GRID: {CLESP_PLUS.PASSES: 1.25, CLESP_PLUS.SHARPNESS: 30, CLESP_PLUS.FLIP: False}}
 GRID:
   SETTING: recurring

@@ -168,3 +168,13 @@ def test_folders_of_some_wordnet_ids_fit_a_model_of_all_thousand_or_of_those_alo
         "--cfg", "cfgs/folder/source.yaml", "MODEL.MEMBERS", f"python:helpers:{factory}", "TEST.SHUFFLE", False
     )
     assert run.predictions["label"].tolist() == labels
+
+
+def test_classes_that_are_filed_under_their_first_letter_go_by_their_own_names(finish):
+    for number, name in enumerate(("a/abbey", "a/arena/hockey", "b/beach")):
+        write_image(Path("data/day", name, "1.png"), number)
+    words = ("--cfg", "cfgs/folder/source.yaml", "MODEL.MEMBERS", "python:helpers:three")
+    assert "a/arena/hockey/1.png" in (run := finish(*words)).folder.joinpath("predictions.csv").read_text()
+    assert sorted(zip(run.predictions["index"], run.predictions["label"], strict=True)) == [(0, 0), (1, 1), (2, 2)]
+    listed = finish(*words, "CORRUPTION.CLASSES", "/b/beach,/a/abbey,/a/arena/hockey").predictions
+    assert listed["label"][np.argsort(listed["index"])].tolist() == [1, 2, 0]

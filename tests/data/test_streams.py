@@ -121,3 +121,33 @@ def test_a_dry_run_loads_and_writes_nothing(command, tmp_path):
     outcome = command("--cfg", "cfgs/imagenetc/tent.yaml", "SETTING", "episodic", "--dry-run")
     assert outcome.status == 0 and outcome.out.count("round 1  reset") == 15
     assert list(tmp_path.iterdir()) == []
+
+
+def test_recurring_domains_play_whole_batches_in_runs_until_each_is_used_up():
+    order = streams.recurring_order([40, 43, 40], 4, [1, 1])
+    domains = np.searchsorted([40, 83], order, side="right")
+    assert sorted(order) == list(range(123)) and not np.ptp(domains[:120].reshape(-1, 4), axis=1).any()
+    assert 3 < np.count_nonzero(np.diff(domains)) < 20
+    assert not np.array_equal(order, streams.recurring_order([40, 43, 40], 4, [1, 2]))
+
+
+def test_a_long_tail_falls_off_exponentially_and_is_spread_over_the_files():
+    labels = np.tile([0, 1, 2, -2], 100)
+    kept = streams.long_tail(labels, 25)
+    assert [np.sum(labels[kept] == label) for label in (0, 1, 2, -2)] == [100, 20, 4, 41]
+    assert np.bincount(labels[kept[kept < 200]] + 2).tolist()[2:] == [50, 10, 2]
+
+
+@pytest.mark.parametrize("setting", ["recurring", "correlated", "mixed_domains"])
+def test_a_long_tail_combines_with_a_setting_and_has_its_balanced_error(finish, command, demo, setting):
+    from sklearn.metrics import balanced_accuracy_score
+
+    words = ("SETTING", setting, "TEST.IMBALANCE", 10, "CORRUPTION.ROUNDS", 2, "TEST.BATCH_SIZE", 20)
+    run = finish(*demo("source", *words, "MODEL.MEMBERS", "demo:narrow"))
+    first = run.predictions["domain"] == 0
+    labels, answers = run.predictions["label"][first], run.predictions["mean_logit"][first]
+    expected = 100 - 100 * balanced_accuracy_score(labels, answers)
+    assert run.record["domains"][0]["scores"]["balanced_error"] == pytest.approx(expected)
+    assert np.sum(labels == 0) > 5 * np.sum(labels == 9) and "Balanced error" in run.out
+    assert "imbalance: 10.0, not 1" in command("submit", "logs", "--out", "a.zip").out
+    assert command("verify", "a.zip", "--data-dir", ".").status == 0

@@ -37,3 +37,12 @@ def test_workers_go_by_the_allocation(monkeypatch):
         monkeypatch.setenv("SLURM_CPUS_PER_TASK", allotted)
         monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
         assert usable_cpus() == expected
+
+
+def test_determinism_turns_on_torchs_deterministic_algorithms_and_names_one_that_is_missing(finish, demo):
+    finish(*demo("source", "DETERMINISM", True))
+    assert torch.are_deterministic_algorithms_enabled()
+    with pytest.raises(UserError, match="put_ is not deterministic"), device.explaining_device_errors():
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+    finish(*demo("source"))
+    assert not torch.are_deterministic_algorithms_enabled()

@@ -13,7 +13,7 @@ import tta_plugins
 from tta_plugins import Tent, UserError, adapt
 from tta_plugins.data.dataset import Request
 from tta_plugins.data.digits import Frames
-from tta_plugins.data.segmentation import Cityscapes
+from tta_plugins.data.segmentation import ACDC, Cityscapes
 from tta_plugins.models.demo import demo_member
 from tta_plugins.models.outputs import main_output
 from tta_plugins.tasks.segmentation import Segmentation
@@ -157,6 +157,57 @@ def test_frames_without_masks_get_them_written(finish):
     run = finish(*folder_run("tent", "CORRUPTION.IMAGE_SIZE", 16))
     written = np.asarray(Image.open(run.folder / "masks/day/3.png"))
     assert run.record["mean_miou"] is None and written.shape == (32, 40) and written.max() <= 2
+
+
+def test_frames_are_kept_only_when_a_key_asks(finish):
+    write_frames("frames")
+    assert not list(finish(*folder_run()).folder.rglob("*.png"))
+    assert (finish(*folder_run("source", "TEST.KEEP_EXAMPLES", True)).folder / "examples/day.png").exists()
+
+
+def test_masks_in_another_order_than_the_models_classes_are_refused_until_it_is_stated(finish, refused):
+    write_frames("frames")
+    for number in range(4):
+        frame = torch.tensor(np.array(Image.open(f"frames/day/images/{number}.png"))).permute(2, 0, 1)[None] / 255
+        answer = enlarged(segmenter()(frame), (32, 40)).argmax(1)[0].byte().numpy()
+        Image.fromarray((answer + 1) % 3).save(f"frames/day/masks/{number}.png")
+    assert "another order" in refused(*folder_run())
+    assert finish(*folder_run("source", "MASKS.VALUES", "1,2,0")).record["mean_miou"] == 100
+
+
+def test_a_saved_processors_size_and_reduced_labels_are_followed(finish):
+    import transformers
+
+    write_frames("frames")
+    torch.manual_seed(0)
+    (model := tiny_segformer()).save_pretrained("tiny")
+    processor = transformers.SegformerImageProcessor(size={"height": 64, "width": 96}, do_reduce_labels=True)
+    processor.save_pretrained("tiny")
+    for number in range(4):
+        logits = model(**processor(Image.open(f"frames/day/images/{number}.png"), return_tensors="pt")).logits
+        answer = enlarged(logits, (32, 40)).argmax(1)[0].byte().numpy()
+        Image.fromarray(answer + 1).save(f"frames/day/masks/{number}.png")
+    assert finish(*folder_run("source", "MODEL.MEMBERS", "hf:tiny")).record["mean_error"] < 2
+
+
+def test_on_acdc_frames_are_halved_without_antialiasing_and_cottas_scales_come_from_the_file(finish, monkeypatch):
+    monkeypatch.setattr(ACDC, "shrinks_to", 16)
+    write_image(file := Path("data/ACDC/rgb_anon/fog/train/G/a_rgb_anon.png"), size=(64, 32))
+    Path("data/ACDC/gt/fog/train/G").mkdir(parents=True)
+    frame, model = torch.tensor(np.array(Image.open(file))).permute(2, 0, 1)[None] / 255, segmenter(19)
+    views = [enlarged(frame, (round(16 * scale), round(32 * scale))) for scale in np.arange(0.5, 2.1, 0.25)]
+    maps = [each for view in views for each in (model(view), model(view.flip(3)).flip(3))]
+    answers = {
+        "source": enlarged(enlarged(model(views[2]), (16, 32)), (32, 64)),
+        "cotta": sum(enlarged(each, (32, 64)).softmax(1) for each in maps),
+    }
+    for name, scores in answers.items():
+        Image.fromarray(scores.argmax(1)[0].byte().numpy()).save("data/ACDC/gt/fog/train/G/a_gt_labelTrainIds.png")
+        words = ["MODEL.MEMBERS", "python:helpers:street_segmenter", "CORRUPTION.TYPE", "fog", "CORRUPTION.ROUNDS", 1]
+        assert (
+            finish("--cfg", f"cfgs/acdc/{name}.yaml", *words, *["COTTA.AP", 1] * (name == "cotta")).record["mean_error"]
+            < 1
+        )
 
 
 def test_corrupt_carries_the_masks_along(command):

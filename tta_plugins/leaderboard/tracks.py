@@ -1,15 +1,16 @@
 """The standard tracks, and what in a set of runs departs from one."""
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from tta_plugins.data.ccc import CCC, LEVELS
 from tta_plugins.data.dataset import Dataset
 from tta_plugins.data.registry import DATASETS
 from tta_plugins.names import GRADUAL
 from tta_plugins.records.record import Record
 from tta_plugins.tasks.registry import TASKS
 
-SEEDS = [1, 2, 3, 4, 5]
 _SETTINGS = {
     "continual": "continual",
     "episodic": "reset_each_shift",
@@ -27,26 +28,41 @@ def _has(dataset: type[Dataset], track: str) -> bool:
     return len(dataset.corruptions) > 1 or track not in ("episodic", "mixed")
 
 
+class Track(NamedTuple):
+    dataset: type[Dataset]
+    setting: str
+    seeds: Sequence[int] = (1, 2, 3, 4, 5)
+    drift: Mapping[str, Any] = {}  # of CCC, as a record states it
+
+
 TRACKS = {
-    f"{dataset.name}-{name}": (dataset, setting)
+    f"{dataset.name}-{name}": Track(dataset, setting)
     for dataset in DATASETS.values()
-    if dataset.standard_batch
+    if dataset.standard_batch and not dataset.drifts
     for name, setting in _SETTINGS.items()
     if _has(dataset, name)
+}
+TRACKS |= {
+    f"ccc-{level}-{speed}": Track(CCC, "continual", (43, 44, 45), dict(level=level, speed=speed, parts=100, held_out=0))
+    for level, speed in itertools.product(LEVELS, (1000, 2000, 5000))
 }
 
 
 def nearest_track(record: Record) -> str:
     """The track of the run's data set and setting, or failing that a continual one."""
+    if drift := record["stream"]["design"].get("drift"):
+        own = f"ccc-{drift['level']}-{drift['speed']}"
+        return own if own in TRACKS else f"ccc-{drift['level']}-2000"
     dataset = record["dataset"] if f"{record['dataset']}-continual" in TRACKS else next(iter(DATASETS))
     names = {setting: name for name, setting in _SETTINGS.items()}
     own = f"{dataset}-{names.get(record['setting'])}"
     return own if own in TRACKS else f"{dataset}-continual"
 
 
-def _conditions(record: Record, dataset: type[Dataset], setting: str) -> dict[str, tuple[Any, Any]]:
+def _conditions(record: Record, track: Track) -> dict[str, tuple[Any, Any]]:
     """What the run has, and what the track asks. The domains are read where possible, as `verify` checks those."""
     domains, design = record["domains"], record["stream"]["design"]
+    dataset, setting, drift = track.dataset, track.setting, dict(design.get("drift", {}))
     order = list(dict.fromkeys(domain["name"] for domain in domains))
     ladders = {tuple(d["severity"] for d in domains if (d["name"], d["round"]) == (name, 1)) for name in order}
     severities = list(GRADUAL) if setting == "gradual" else [max(dataset.severities, default=0)]
@@ -56,7 +72,9 @@ def _conditions(record: Record, dataset: type[Dataset], setting: str) -> dict[st
         "data set": (record["dataset"], dataset.name),
         "setting": (record["setting"], setting),
         "severity": ([severity for ladder in sorted(ladders) for severity in ladder], severities),
-        "corruption order": (order, list(dataset.corruptions)),
+        "corruption order": ([] if drift else order, list(dataset.corruptions)),
+        **{f"drift's {name}": (drift.get(name), wanted) for name, wanted in track.drift.items()},
+        "imbalance": (design.get("imbalance", 1), 1),
         "image count": (sorted({domain["samples"] for domain in domains}), counts),
         "image subset": (design.get("subset"), "first"),
         "images skipped": (design.get("offset", 0), 0),
@@ -75,15 +93,17 @@ def _shown(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def stream_departures(record: Record, track: str) -> list[str]:
-    conditions = _conditions(record, *TRACKS[track]).items()
-    return [f"{name}: {_shown(found)}, not {_shown(wanted)}" for name, (found, wanted) in conditions if found != wanted]
+def stream_departures(record: Record, track: str, instead: Mapping[str, Any] = {}) -> list[str]:
+    """`instead` holds, by its name, any condition in which a published setting differs from the track."""
+    conditions = _conditions(record, TRACKS[track]).items()
+    pairs = {name: (found, instead.get(name, wanted)) for name, (found, wanted) in conditions}
+    return [f"{name}: {_shown(own)}, not {_shown(wanted)}" for name, (own, wanted) in pairs.items() if own != wanted]
 
 
 def departures(records: Sequence[Record], track: str) -> list[str]:
     """`records` are the seeds of one method."""
     lines = [line for record in records for line in stream_departures(record, track)]
     seeds = sorted(record["seed"] for record in records)
-    if seeds != SEEDS:
-        lines.append(f"seeds: {_shown(seeds)}, not {_shown(SEEDS)}")
+    if seeds != (wanted := list(TRACKS[track].seeds)):
+        lines.append(f"seeds: {_shown(seeds)}, not {_shown(wanted)}")
     return list(dict.fromkeys(lines))

@@ -1,6 +1,5 @@
 """A batch's style, as ReservoirTTA takes it: the log variances of three early layers of VGG-19."""
 
-
 import torch
 from torch import Tensor, nn
 from torchvision.models import VGG19_Weights, vgg

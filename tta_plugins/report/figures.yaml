@@ -8,6 +8,7 @@ sources:
   tda: Karmanov et al. (2024), as the SURE paper reprints it, and as 100 less the accuracy
   tutorial: Marsden and Döbler, github.com/mariodoebler/test-time-adaptation, classification/tutorials/tutorial_clip.md
   cotta: Wang et al. (2022), arXiv:2203.13591, as MoASE (arXiv:2405.16486, Table 5) reprints it for three rounds
+  reservoir: Vray et al. (2025), arXiv:2505.14511, Table 1 and its appendix
   notes: a third party's notes on arXiv:2203.13591, for ten rounds, which we have not checked
 
 # Tolerances are in points. Tent, and EATA on CIFAR-100-C, get 2, since published runs of them differ by nearly that.
@@ -184,9 +185,81 @@ settings:
     members: ["hf:nvidia/segformer-b5-finetuned-cityscapes-1024-1024"]
     weights: SegFormer-B5 for Cityscapes, from Hugging Face
     first: [source]
-    note: This setting has run on mock files only, never on ACDC or with these weights.
+    note: >-
+      This setting has run on mock files only, never on ACDC or with these weights. The LayerNorms of transformers'
+      SegFormer have an epsilon of 1e-5, where the original's blocks have 1e-6.
     rows:
       source: {mean: 56.7, tolerance: 0.3, errors: [69.1, 40.3, 59.7, 57.8], sources: [cotta]}
       norm: {mean: 52.0, sources: [notes]}
       tent_acdc: {mean: 52.3, tolerance: 2.0, sources: [notes], departure: the frames come in name order}
       cotta: {mean: 58.6, sources: [cotta], departure: "large views are not cut into windows, and the frames come in name order"}
+
+  cifar10c_csc:
+    dataset: cifar10c
+    members: [robustbench:Standard]
+    weights: RobustBench's WRN-28-10 (Standard), from Google Drive
+    first: [source]
+    instead: {rounds: 20}
+    last_round_only: true
+    note: The figures are of round 20. Here every round has the first one's shuffle, and the paper shuffles anew.
+    rows:
+      source: {mean: 43.5, tolerance: 0.2, sources: [reservoir]}
+      tent: {mean: 87.8, tolerance: 5.0, sources: [reservoir]}
+      eata: {mean: 17.8, sources: [reservoir]}
+      rdumb: {mean: 18.4, sources: [reservoir]}
+      roid: {mean: 17.7, sources: [reservoir]}
+      petta: {mean: 17.2, sources: [reservoir]}
+      reservoir: {mean: 16.4, sources: [reservoir]}
+
+  cifar100c_csc:
+    dataset: cifar100c
+    members: [robustbench:Hendrycks2020AugMix_ResNeXt]
+    weights: RobustBench's ResNeXt-29 (Hendrycks2020AugMix_ResNeXt), from Google Drive
+    first: [source]
+    instead: {rounds: 20}
+    last_round_only: true
+    note: The figures are of round 20. Here every round has the first one's shuffle, and the paper shuffles anew.
+    rows:
+      source: {mean: 46.5, tolerance: 0.2, sources: [reservoir]}
+      tent: {mean: 99.0, tolerance: 5.0, sources: [reservoir]}
+      eata: {mean: 30.5, sources: [reservoir]}
+      rdumb: {mean: 32.9, sources: [reservoir]}
+      roid: {mean: 29.3, sources: [reservoir]}
+      petta: {mean: 32.9, sources: [reservoir]}
+      reservoir: {mean: 28.4, sources: [reservoir]}
+
+  imagenetc_csc:
+    dataset: imagenetc
+    members: [torchvision:resnet50:IMAGENET1K_V1]
+    weights: torchvision's ResNet-50 (V1), from download.pytorch.org
+    first: [source]
+    instead: {rounds: 20}
+    last_round_only: true
+    note: The figures are of round 20. Here every round has the first one's shuffle, and the paper shuffles anew.
+    rows:
+      source: {mean: 82.0, tolerance: 0.2, sources: [reservoir]}
+      tent: {mean: 99.5, tolerance: 5.0, sources: [reservoir]}
+      eata: {mean: 55.9, sources: [reservoir]}
+      rdumb: {mean: 56.8, sources: [reservoir]}
+      roid: {mean: 55.5, sources: [reservoir]}
+      petta: {mean: 60.1, sources: [reservoir]}
+      reservoir: {mean: 51.0, sources: [reservoir]}
+
+  ccc:
+    dataset: ccc
+    members: [torchvision:resnet50:IMAGENET1K_V1]
+    weights: torchvision's ResNet-50 (V1), from download.pytorch.org
+    first: [source]
+    track: ccc-medium-1000
+    instead: {image count: [64000], "drift's parts": 80}
+    note: >-
+      The first 80,000 batches at seed 44. A seed fixes the corruptions as in the authors' code, and not the images.
+      This setting has run on mock files only.
+    rows:
+      source: {mean: 83.2, tolerance: 0.7, sources: [reservoir]}
+      tent: {mean: 98.3, tolerance: 5.0, sources: [reservoir]}
+      eata: {mean: 59.5, sources: [reservoir]}
+      rdumb: {mean: 59.8, sources: [reservoir]}
+      roid: {mean: 58.8, sources: [reservoir]}
+      petta: {mean: 63.6, sources: [reservoir]}
+      reservoir: {mean: 58.4, sources: [reservoir]}

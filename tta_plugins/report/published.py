@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -36,6 +36,17 @@ class Setting(msgspec.Struct, forbid_unknown_fields=True):
     rows: dict[str, Figure]
     first: tuple[str, ...] = ("source", "norm")  # the rows that learn nothing, and so check the data and the weights
     note: str = ""
+    track: str = ""  # by default, the data set's continual one
+    instead: dict[str, Any] = {}  # the conditions in which it differs from that track
+    last_round_only: bool = False  # whether the figures are of that round, and not the mean of all
+
+    def scored(self, row: Row) -> Row:
+        """The part of a row's runs that the figures are of."""
+        if not self.last_round_only:
+            return row
+        last = [domain for domain in row.first["domains"] if domain["round"] == row.first["domains"][-1]["round"]]
+        kept = [run.record | {"domains": run.record["domains"][-len(last) :]} for run in row.runs]
+        return Row([replace(run, record=record) for run, record in zip(row.runs, kept, strict=True)], row.combine)
 
     @property
     def heading(self) -> str:
@@ -65,9 +76,10 @@ def departures(record: Record, setting: Setting) -> list[str]:
         found.append(f"model: {', '.join(names)}, not {setting.members[0]}")
     elif not record["members"][0]["published"]:
         found.append("weights or normalisation: not the published ones")
-    if not record["stream"]["design"].get("shuffle") and record["metric"] == "error":
+    design = record["stream"]["design"]
+    if not design.get("shuffle") and "drift" not in design and record["metric"] == "error":
         found.append("order: the files' own, not shuffled")
-    return found + tracks.stream_departures(record, f"{setting.dataset}-continual")
+    return found + tracks.stream_departures(record, setting.track or f"{setting.dataset}-continual", setting.instead)
 
 
 def _title(row: str) -> str:
@@ -77,6 +89,7 @@ def _title(row: str) -> str:
 def with_published_rows(comparison: Comparison) -> Comparison:
     """Where its setting is a published one. Otherwise a note says how it departs from the nearest."""
     settings = [each for each in literature().settings.values() if each.dataset == comparison.facts["data set"]]
+    settings = [each for each in settings if not each.last_round_only]  # a table's mean is of all rounds
     if not settings:
         return replace(comparison, notes=[*comparison.notes, "There are no published rows for this data set."])
     records = [record for row in comparison.rows for record in row.records]
@@ -155,7 +168,7 @@ IN_TOLERANCE = "in tolerance"  # but with a known departure of ours
 
 def _is_whole(row: Row) -> bool:
     wanted = set(facts_of(row.first["dataset"]).corruptions)
-    return all({domain["name"] for domain in labelled(record)} == wanted for record in row.records)
+    return not wanted or all({domain["name"] for domain in labelled(record)} == wanted for record in row.records)
 
 
 def _verdict(method: str, row: Row, figure: Figure, comparable: bool, inputs_fit: bool) -> str:
@@ -191,6 +204,7 @@ def judge(name: str, setting: Setting, rows: Mapping[str, Row], changed_keys: Ma
         method: [*(line for record in row.records for line in departures(record, setting)), *changed_keys[method]]
         for method, row in rows.items()
     }
+    rows = {method: setting.scored(row) for method, row in rows.items()}
     checked = all(method in rows and _is_whole(rows[method]) for method in setting.first)
     faults = diagnose(rows, setting, facts_of(setting.dataset).classes) if checked else []
     cells = []

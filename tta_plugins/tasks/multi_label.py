@@ -35,6 +35,7 @@ class MultiLabel(Task):
         shared = {name: getattr(self.base, name) for name in ("resizes_images", "configs", "writes_folder")}
         vars(self).update(
             shared,
+            questions=self.labels,
             name=f"{PREFIX} {self.base.name} {self.labels}",
             model_noun=f"{self.base.model_noun} that is multi-label, with a sigmoid for each output",
             watched_rows=min(_WATCHED, self.base.watched_rows * self.labels),

@@ -110,6 +110,7 @@ class Task(ABC):
     has_even_classes: ClassVar[bool] = False  # whether a method may presume that its rows' classes are about even
     configs: ClassVar[str] = "cfgs/folder"  # whose defaults `predict` takes
     writes_folder: ClassVar[bool] = False  # whether `predict` writes pictures beside its table
+    questions: ClassVar[int] = 1  # that consecutive rows answer in turn, as a multi-label model's do
     watched_rows: ClassVar[int] = 1  # of each image, which stand for it in the label-free metrics
 
     # Models and methods

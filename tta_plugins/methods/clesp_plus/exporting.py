@@ -49,7 +49,7 @@ def _best(method: CLESPPlus, frozen: dict[str, list[nn.Module]], images: Tensor)
     selection = Selection(method.sharpness)
     for name, members in frozen.items():
         for part in in_chunks(images):
-            summary = summarise(stacked(method.logits_of(member, part) for member in members))
+            summary = summarise(stacked(method.logits_of(member, part) for member in members), method.task.questions)
             selection.add(0, name, len(part), summary.cpu().double().numpy())
     selection.decide(0, len(images), method.head_start)
     return next(iter(selection.choice(0).scores))

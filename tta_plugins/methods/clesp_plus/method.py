@@ -222,7 +222,7 @@ class CLESPPlus(EnsembleMethod):
             wanted[condition, "places"] = places.float()
             for name, (logits, _) in outputs.items():
                 if scored[name]:
-                    wanted[condition, name, "votes"] = summarise(_rows(logits[: scored[name]]))
+                    wanted[condition, name, "votes"] = summarise(_rows(logits[: scored[name]]), self.task.questions)
                 if watches and len(logits) == len(places):
                     wanted[condition, name, "probs"] = logits.softmax(3).mean(1)[:, 0]
         fetched = _fetched(wanted)
@@ -247,7 +247,7 @@ class CLESPPlus(EnsembleMethod):
     @property
     def head_start(self) -> str:
         if not self.task.has_even_classes:
-            return "pixels"
+            return "labels" if self.task.questions > 1 else "pixels"
         return "classes" if self.watch_skew and not self.class_order.is_correlated else "none"
 
     def _weights(self, condition: int) -> dict[str, float]:

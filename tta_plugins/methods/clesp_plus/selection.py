@@ -15,15 +15,19 @@ from tta_plugins.methods.views import agreement_beyond_chance
 from tta_plugins.metrics.health import concentration
 
 _LEAST_ROOM = 0.1  # above chance. Among votes that all match, one odd image would otherwise decide the score
-_HEAD_START_ON_PIXELS = 0.02  # the source's
+_SOURCES_HEAD_START = {"pixels": 0.02, "labels": 0.1}  # a multi-label model may have few rows to an image
 _TAPERED_HEAD_START = 0.12  # times its class concentration
 
 
-def summarise(logits: Tensor) -> Tensor:
-    """For the ensemble and then for each member: how often two votes on one row match, and then the mean vote."""
+def summarise(logits: Tensor, questions: int = 1) -> Tensor:
+    """For the ensemble and then for each member: how often two votes on one row match, and then the mean vote.
+
+    If the rows take turns among several `questions`, each has its mean vote, scaled so that the squares sum as one's.
+    """
     probs = logits.softmax(2)
     votes = torch.cat([probs.mean(0, keepdim=True), probs]) if len(probs) > 1 else probs
-    return torch.cat([votes.square().sum(2).mean(1, keepdim=True), votes.mean(1)], dim=1)
+    means = votes.unflatten(1, (-1, questions)).mean(1).flatten(1) / math.sqrt(questions)
+    return torch.cat([torch.linalg.vecdot(votes, votes).mean(1, keepdim=True), means], dim=1)
 
 
 class Votes(NamedTuple):
@@ -100,12 +104,12 @@ class Selection(nn.Module):
         self.votes.rows[condition, candidate] = Votes.of(total, summary)
 
     def decide(self, condition: int, images: int, head_start: str) -> None:
-        """Rank the candidates after so many more images. `head_start` is "classes", "pixels" or "none"."""
+        """Rank the candidates after so many more images. `head_start` is "classes", "pixels", "labels" or "none"."""
         votes = {name: self.votes.rows[condition, name] for name in CANDIDATES}
         scores = {name: each.scores[0] for name, each in votes.items()}
         best = max(CANDIDATES[1:], key=scores.__getitem__)
-        if head_start == "pixels":
-            scores[SOURCE] += _HEAD_START_ON_PIXELS
+        if head_start in _SOURCES_HEAD_START:
+            scores[SOURCE] += _SOURCES_HEAD_START[head_start]
             scores[SOURCE] += self.far * (scores[SOURCE] > scores[best])  # it answers alone
         elif head_start == "classes" and votes[SOURCE].images >= LEAST_BATCH:
             # Adapting evens the answers out, which raises the score, and among uneven classes is wrong. The late

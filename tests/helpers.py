@@ -158,6 +158,15 @@ def save_tiny_clip(folder, kind="clip", side=32):
     return model.eval(), tokenizer, pictures
 
 
+def save_tiny_encoder(folder):
+    import transformers
+
+    sizes = dict(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, image_size=16, patch_size=8)
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(folder)
+    return folder
+
+
 def interrupt(monkeypatch, after, error=KeyboardInterrupt):
     """Fail once, when the method has seen `after` batches."""
     forward, calls = Adapter.step, []

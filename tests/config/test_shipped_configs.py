@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import NEEDS_TEXT, ROOT, write_cifar, write_image
+from helpers import NEEDS_TEXT, ROOT, save_tiny_encoder, write_cifar, write_image
 
 from tta_plugins import UserError
 from tta_plugins.catalogue import run_name
@@ -105,7 +105,7 @@ def data(tmp_path_factory):
 
 def test_every_config_loads_and_names_its_method_and_real_members():
     for path in CONFIGS:
-        single = "domainnet" in path or "_vit" in path or "clip" in path or "zero_shot" in path
+        single = re.search("domainnet|_vit|clip|zero_shot|ccc", path)
         pair = {"MODEL.MEMBERS": "timm:resnet18,timm:resnet50"} if single and re.search("clesp|iel|coca", path) else {}
         config = load_config(path, pair)
         assert run_name(config.values) == Path(path).stem.replace("base", "source")
@@ -128,6 +128,9 @@ def test_a_step_of_every_config(path, data, finish):
         "SOURCE.NUM_SAMPLES": 4,
         "TEST.N_AUGMENTATIONS": 2,
     } | dict.fromkeys(config.values.keys() & {"RMT.NUM_SAMPLES_WARM_UP"}, 4)
+    words |= dict.fromkeys(config.values.keys() & {"RESERVOIR.STYLE_WEIGHTS"}, "random")
+    if config.values.get("MODEL.ENCODER"):
+        words["MODEL.ENCODER"] = f"hf:{save_tiny_encoder('encoder')}"
     run = finish("--cfg", path, *(f"{key}={value}" for key, value in words.items()))
     record, wrong = run.record, run.predictions[config["MODEL.COMBINE"]] != run.predictions["label"]
     assert record["name"] == Path(path).stem.replace("base", "source")

@@ -64,17 +64,9 @@ class WithFeatures(nn.Sequential):
 
 
 @pytest.mark.parametrize("wrap", [CLESP, CLESPPlus, lambda nets: Tent(nets[0]), lambda nets: Source(nets[0])])
-@pytest.mark.parametrize(
-    ("build", "advice"),
-    [
-        (lambda: network(1), "torch.cat"),
-        (lambda: network(1).append(nn.Flatten(0)), "torch.cat"),
-        (lambda: WithFeatures(network()), "returns a tuple"),
-    ],
-)
-def test_members_that_give_no_logits_per_class_are_told_what_to_do(wrap, build, advice):
-    with pytest.raises(UserError, match=advice):
-        wrap([build(), build()])(images(64))
+def test_members_that_give_no_logits_are_told_what_to_do(wrap):
+    with pytest.raises(UserError, match="returns a tuple"):
+        wrap([WithFeatures(network()) for _ in range(2)])(images(64))
 
 
 @pytest.mark.filterwarnings("ignore:Adam's state")

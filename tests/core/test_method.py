@@ -86,12 +86,17 @@ def test_a_single_value_per_channel_falls_back_to_the_stored_statistics():
     torch.testing.assert_close(model(image), Tent(model)(image))
 
 
+LEARNS = {"watch_skew": False, "sharpness": 0, "passes": 3}  # CLESP+ then steps on every 64 images
+
+
 @pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
 def test_a_non_finite_loss_is_an_error_and_spares_the_weights(kind):
-    method = kind(members(), **({"guard": 0.0} if kind is CLESP else {"watch_skew": False, "sharpness": 0, "pull": 0}))
+    method = kind(members(), **({"guard": 0.0} if kind is CLESP else LEARNS | {"pull": 0}))
     method(images(64))
     before = weights(method.members)
     method.distance = lambda logits, target: logits.sum(-1) * torch.nan
+    if kind is CLESPPlus:
+        method.learning.recipe = method.learning.recipe._replace(distance=method.distance)
     with pytest.raises(NonFiniteError, match="The loss"):
         method(images(64))
     assert unchanged(method.members, before)
@@ -99,7 +104,7 @@ def test_a_non_finite_loss_is_an_error_and_spares_the_weights(kind):
 
 @pytest.mark.parametrize("kind", [CLESP, CLESPPlus])
 def test_learns_in_inference_mode_and_after_train_and_to(kind):
-    method = kind(members(classes=2), **({"guard": 0.0} if kind is CLESP else {"watch_skew": False, "sharpness": 0}))
+    method = kind(members(classes=2), **({"guard": 0.0} if kind is CLESP else LEARNS))
     before = weights(method.members)
     with torch.inference_mode():
         method.train()(images(64))

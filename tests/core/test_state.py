@@ -9,7 +9,7 @@ from helpers import images, members, network
 from tta_plugins import CLESPPlus, UserError, adapt
 
 pytestmark = pytest.mark.filterwarnings("ignore:The predictions have|Adapting probably|The export is")
-LEARNING = dict(sharpness=0, watch_skew=False, lr=0.1)
+LEARNING = dict(sharpness=0, watch_skew=False, passes=3, lr=0.1)
 
 
 def reloaded(content, **options):
@@ -24,7 +24,7 @@ def tensors_in(state):
 
 @pytest.mark.parametrize("bare", [False, True])
 def test_threads_that_predict_leave_the_learned_weights_alone(bare):
-    method = CLESPPlus(members(1), sharpness=0, watch_skew=False) if bare else adapt(members(1), **LEARNING)
+    method = CLESPPlus(members(1), sharpness=0, watch_skew=False, passes=3) if bare else adapt(members(1), **LEARNING)
     method(images(64))
     learned, expected = [weight.clone() for weight in method.parameters()], method.predict(images(seed=1))
     with ThreadPoolExecutor(4) as pool:
@@ -43,16 +43,18 @@ def test_concurrent_calls_give_what_calls_in_turn_do():
 
 @pytest.mark.parametrize("name", ["clesp_plus", "tent", "rotta", "lame"])
 def test_a_method_survives_pickling_and_loading_under_inference_mode(name):
-    method, loaded = (adapt(members(1), name) for _ in range(2))
+    method, loaded, without_images = (adapt(members(1), name) for _ in range(3))
     method(images(70))
     with torch.inference_mode():
         loaded.reset()
-        loaded.load_state_dict(reloaded(method.state_dict()))
+        loaded.load_state_dict(reloaded(method.state_dict(images=True)))
+        without_images.load_state_dict(reloaded(method.state_dict()))
     answers = []
-    for each in (reloaded(method, weights_only=False), loaded, method):
+    for each in (reloaded(method, weights_only=False), without_images, loaded, method):
         torch.manual_seed(0)
         answers.append([each(images(70, seed)) for seed in (1, 2)][-1])
-    assert answers[0].equal(answers[2]) and answers[1].equal(answers[2])
+    assert answers[0].equal(answers[1]) and answers[2].equal(answers[3])
+    assert name == "clesp_plus" or answers[0].equal(answers[3])  # whose latest features are not saved by default
 
 
 def test_the_state_of_another_model_is_refused():
@@ -75,10 +77,7 @@ def test_a_state_holds_no_images_unless_asked(name, options):
     for count in (64, 20):
         method(images(count, side=11))
     state = method.state_dict()
-    state_of_pixels = {key: value for key, value in state.items() if ".memory." not in key or name == "rotta"}
-    assert holds_images(method.state_dict(images=True)) and not holds_images(
-        state_of_pixels
-    )  # that memory has a mean spectrum
+    assert holds_images(method.state_dict(images=True)) and not holds_images(state)
     resumed.load_state_dict(reloaded(state))
     assert all(map(torch.equal, resumed.parameters(), method.parameters()))
     with pytest.raises(UserError, match="nothing to export"):

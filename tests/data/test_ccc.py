@@ -64,8 +64,7 @@ def test_any_folder_drifts_and_source_images_are_never_the_streams(finish, refus
     assert "CCC.HELD_OUT" in refused(*words)
     assert "would leak" in refused(*words, "CLEAN_DIR", "clean")
     assert finish(*words, "CCC.HELD_OUT", 6).record["used_source_data"]
-    (cache,) = Path("ckpt/ccc").glob("*.json")
-    assert len(json.loads(cache.read_text())) < 100
+    assert [len(json.loads(cache.read_text())) < 100 for cache in Path("ckpt/ccc").glob("*.json")] == [True] * 2
 
 
 def test_imagenet_follows_the_authors_tables_if_they_are_there(finish):

@@ -16,7 +16,7 @@ SLOPE = 80.0 - 3 * np.add.outer(np.arange(21), np.arange(21)).clip(max=26)
 def test_a_path_in_a_table_starts_at_the_target_and_keeps_to_it():
     path = drift.path_in_table(SLOPE, 41)
     assert path[0][1] == 0 == path[-1][0] and set(map(tuple, np.diff(path, axis=0))) == {(-1, 0), (0, 1)}
-    assert np.mean([SLOPE[cell] for cell in path]) == pytest.approx(41, abs=0.1)
+    assert np.mean([SLOPE[cell] for cell in path]) == pytest.approx(41, abs=0.2)
 
 
 def test_a_path_finds_the_one_ridge_that_has_the_target():

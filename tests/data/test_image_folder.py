@@ -2,6 +2,7 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -36,7 +37,7 @@ def test_a_folder_of_ones_own(own_images, finish):
         ("dog/2.JPG", "dog"),
         ("emu/3.png", "emu"),
         ("emu/4.png", "emu"),
-        ("'=1+1.png", ""),
+        ("./=1+1.png", ""),
     ]
     assert all(row["class"] == ["cat", "dog", "emu"][int(row["prediction"])] for row in rows)
     day, night, wild = (domain["error"] for domain in run.record["domains"])

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import warnings
 from copy import deepcopy
@@ -214,9 +215,9 @@ def test_collapse_gets_a_warning_and_a_window_mends_single_images(faded):
 def test_the_state_dict_and_reset_cover_everything():
     def go_on(method):
         torch.manual_seed(0)
-        return method(images(64, seed=1)), method.health() | {"verdict": None}, method.export().state_dict()
+        return method(images(64, seed=1)), list(json.dumps(method.health()).encode()), method.export().state_dict()
 
-    method, resumed, new = (adapt(members(2), sharpness=0, watch_skew=False) for _ in range(3))
+    method, resumed, new = (adapt(members(2), sharpness=0, watch_skew=False, passes=3) for _ in range(3))
     method(images(70))
     resumed.load_state_dict(torch.load(saved(method.state_dict(images=True))))
     torch.testing.assert_close(go_on(resumed), go_on(method), atol=0, rtol=0)

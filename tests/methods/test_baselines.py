@@ -200,8 +200,8 @@ def test_deyo_learns_from_confident_samples_whose_confidence_falls_without_their
 
 
 def test_norm_alpha_blends_the_stored_and_the_unbiased_batch_statistics():
-    batch = torch.tensor([[1.0], [5.0]])  # mean 3 and variance 8, against the stored 0 and 1
-    answer = NormAlpha(nn.BatchNorm1d(1), batch_share=0.25).predict(batch)
+    batch = torch.tensor([[1.0, 1.0], [5.0, 5.0]])  # mean 3 and variance 8, against the stored 0 and 1
+    answer = NormAlpha(nn.BatchNorm1d(2), batch_share=0.25).predict(batch)
     torch.testing.assert_close(answer, (batch - 0.75) / 2.75**0.5, atol=1e-5, rtol=0)
 
 

@@ -142,7 +142,7 @@ def test_adacontrast(monkeypatch):
     model, plain = pair()
     method = adacontrast.AdaContrast(model, Optim("SGD", 0.01, momentum=0.0), queue_size=30)
     labels, queries, logits = plain(X).argmax(1), F.normalize(plain[:-1](darker(X))), plain(darker(X))
-    queue, queue_labels, contrast = method.keys.clone(), torch.cat([labels, method.key_labels[12:]]), 0
+    queue, queue_labels, contrast = method.queues.keys.clone(), torch.cat([labels, method.queues.key_labels[12:]]), 0
     for query, label in zip(queries, labels, strict=True):
         scores = torch.cat([query.detach()[None], queue[queue_labels != label]]) @ query / 0.07
         contrast = contrast - scores.log_softmax(0)[0] / 12
@@ -150,7 +150,7 @@ def test_adacontrast(monkeypatch):
     loss = F.cross_entropy(logits, labels) + contrast + (mix * mix.log()).sum()
     answer = method(X)
     close(model[0].weight.data, stepped(loss, plain[0].weight, 0.01), atol=1e-5)
-    close(method.keys[:12], queries.detach())
+    close(method.queues.keys[:12], queries.detach())
     close(answer, deepcopy(model).eval()(X))
 
 

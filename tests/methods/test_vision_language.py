@@ -153,7 +153,7 @@ def test_each_resumes_resets_and_takes_one_image_in_mixed_precision(member, name
     options = {"MIXED_PRECISION": True} | ({} if name == "stata" else {"views": 10})
     method, resumed = (adapt(member, name, **options) for _ in range(2))
     first = answers(method)
-    resumed.load_state_dict(method.state_dict())
+    resumed.load_state_dict(method.state_dict(images=True))
     method.predict(images(2, side=40))
     assert answers(method).equal(answers(resumed))
     method.reset()

@@ -32,7 +32,7 @@ def test_auroc_and_false_positives_are_scikit_learns(count):
     generator = np.random.default_rng(count)
     known = generator.random(count) < 0.6
     energy = (generator.normal(size=count) + known).round(1)  # with ties
-    found = scores_of({"label": np.where(known, 0, -2), "energy": energy}, "vote")
+    found = scores_of({"label": np.where(known, 0, -2), "energy": energy, "vote": np.zeros(count, int)}, "vote")
     false, true, _ = roc_curve(known, energy, drop_intermediate=False)
     assert found["auroc"] == pytest.approx(100 * roc_auc_score(known, energy))
     assert found["fpr95"] == pytest.approx(100 * false[np.argmax(true >= 0.95)])

@@ -95,6 +95,7 @@ class Scores(nn.Sequential):
 
 
 @pytest.mark.parametrize("model", [nn.Sequential(network(), nn.Sigmoid()), Scores(network())])
-def test_sigmoid_scores_are_refused(model):
-    with pytest.raises(UserError, match="sigmoid"):
-        adapt(model)(images())
+def test_a_final_sigmoid_shows_a_multi_label_model(model):
+    method = adapt(model, "source")
+    torch.testing.assert_close(method(images()), model.eval()(images()), atol=1e-5, rtol=0)
+    assert method.method.task.name == "multi-label classification 10"

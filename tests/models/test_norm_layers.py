@@ -1,7 +1,7 @@
 import pytest
 import torch
 from helpers import images, members
-from timm.layers import GlobalResponseNorm
+from timm.layers.grn import GlobalResponseNorm
 from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 

@@ -40,7 +40,9 @@ def test_mask2former_answers_as_its_processor_says():
     stages = dict(depths=[1] * 4, hidden_sizes=[8] * 4, embedding_size=8, out_indices=[1, 2, 3, 4])
     widths = dict.fromkeys(("feature_size", "mask_feature_size", "hidden_dim", "dim_feedforward"), 32)
     widths |= dict(encoder_feedforward_dim=8, encoder_layers=1, decoder_layers=2, num_queries=4, num_attention_heads=2)
-    config = transformers.Mask2FormerConfig(transformers.ResNetConfig(**stages), num_labels=3, init_std=0.5, **widths)
+    config = transformers.Mask2FormerConfig(
+        backbone_config=transformers.ResNetConfig(**stages), num_labels=3, init_std=0.5, **widths
+    )
     model, frame = transformers.Mask2FormerForUniversalSegmentation(config).eval(), images(1, side=64)
     (expected,) = transformers.Mask2FormerImageProcessor().post_process_semantic_segmentation(model(frame), [(64, 64)])
     assert (adapt(model, "source")(frame).argmax(1) == expected).float().mean() > 0.9

@@ -216,3 +216,25 @@ def test_the_paired_bootstrap_cancels_what_two_methods_share():
     assert paired_bootstrap(np.zeros((3, 15))) == (0, 0)
     by_seed = np.array([[1.0], [3.0]]).repeat(15, 1)  # a quarter of the resamples draw one seed twice
     assert paired_bootstrap(by_seed) == pytest.approx((1, 3))
+
+
+def test_a_users_domains_keep_their_names_and_many_rounds_fit_a_page(report):
+    names = {"domains__0__name": "no_rain", "domains__1__name": "mean"}
+    path = write_run("tent", [10, 20], **names) / "results.json"
+    record = json.loads(path.read_text())
+    record["domains"] = [domain | {"round": number} for number in range(1, 41) for domain in record["domains"]]
+    path.write_text(json.dumps(record))
+    report()
+    text = Path("out/report.md").read_text()
+    assert "| no_rain | mean (domain) | mean |" in text
+    assert re.findall(r"Round (\d+)", text) == [str(number) for number in (1, *range(4, 41, 4))]
+
+
+def test_a_logarithmic_axis_says_so():
+    from tta_plugins.report import figures
+
+    axes = figures.new_axes(2, 2)
+    axes.set(xlabel="images", ylabel="error (%)")
+    figures.fit_axis(axes, [1, 50])
+    figures._say_which_axes_are_logarithmic(axes.figure)
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("images", "error (%), log scale")

@@ -102,7 +102,7 @@ def test_a_changed_hyperparameter_is_named_for_the_methods_that_read_it():
     assert (verdicts(found)["norm"], verdicts(found)["roid"]) == ("reproduced", "not comparable")
 
 
-@pytest.mark.parametrize("name", [name for name in literature().settings if "clip" not in name and name != "acdc"])
+@pytest.mark.parametrize("name", ["cifar10c", "cifar100c", "imagenetc", "imagenetc_vit", "imagenetc_swin"])
 def test_each_sweep_is_its_published_setting(name):
     planned = reproduce.plan(name, {}, [])
     assert set(planned.changed_keys) == {*planned.setting.rows, "clesp_plus"} and len(planned.jobs) == 55
@@ -165,3 +165,26 @@ def test_a_report_cites_published_rows_only_beside_their_own_setting(command):
     assert "ROID (published) & 23.7 & 18.7" in latex and "& 20.3 & 16.2" in latex and "benchmark.md" in latex
     assert "Tent (published)" in outs[0] and "(published)" not in command("report", "theirs").out
     assert "(published)" not in outs[1] and "the setting differs. batch size: 50, not 200" in outs[1]
+
+
+@pytest.mark.parametrize(("rounds", "verdict"), [(20, "reproduced"), (19, "not comparable")])
+def test_a_figure_of_the_last_round_is_set_beside_that_round_alone(rounds, verdict):
+    rows = {}
+    for method, (early, last) in {"source": (43.5, 43.5), "tent": (20.0, 87.8)}.items():
+        made, before = official(method, last), official(method, early)["domains"]
+        by_round = [before] * (rounds - 1) + [made["domains"]]
+        made["domains"] = [domain | {"round": n} for n, domains in enumerate(by_round, 1) for domain in domains]
+        rows[method] = Row([Run(made, "")], "mean_logit")
+    found = published.judge("cifar10c_csc", literature().settings["cifar10c_csc"], rows, dict.fromkeys(rows, ()))
+    assert found.rows[1][1] == "87.80" and verdicts(found)["tent"] == verdict
+
+
+@pytest.mark.parametrize("name", ["cifar10c_csc", "cifar100c_csc", "imagenetc_csc", "ccc"])
+def test_each_long_sweep_has_its_published_rows_and_length(name):
+    planned = reproduce.plan(name, {}, [])
+    assert set(planned.changed_keys) == {*planned.setting.rows, "clesp_plus"}
+    for config in (job.config for job in planned.jobs):
+        if name == "ccc":
+            assert config["CCC.PARTS"] * config["CORRUPTION.NUM_EX"] == 80_000 * config["TEST.BATCH_SIZE"]
+        else:
+            assert config["CORRUPTION.ROUNDS"] == 20 and config["MODEL.MEMBERS"] == planned.setting.members[:1]

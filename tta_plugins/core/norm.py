@@ -25,8 +25,12 @@ from tta_plugins.models.norm_layers import (
 )
 
 
+def _is_scripted(model: nn.Module) -> bool:
+    return any(isinstance(part, ScriptModule) and list(part.parameters()) for part in model.modules())
+
+
 def describe_left_out(model: nn.Module) -> str:
-    if any(isinstance(part, ScriptModule) and list(part.parameters()) for part in model.modules()):
+    if _is_scripted(model):
         return "The layers of a scripted or traced model are out of reach. Give the module that it was made from."
     adapted = adaptable_layers(model)
     counts = Counter(type(layer).__name__ for layer in other_norm_layers(model) if layer not in adapted)
@@ -82,6 +86,8 @@ def norm_parameters(model: nn.Module, skip: Callable[[str], bool] = lambda name:
 
 def norm_parameters_if_any(model: nn.Module) -> list[nn.Parameter]:
     """For a method that can do without, and so adds none."""
+    if _is_scripted(model) and not has_usual_norm_layers(model):
+        raise UserError(describe_left_out(model))
     parameters = [parameter for layer in adaptable_layers(model) for parameter in layer.parameters(recurse=False)]
     warn_of_other_norm_layers(model)
     return parameters

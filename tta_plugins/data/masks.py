@@ -56,7 +56,11 @@ def masks_of(folder: Path, names: Sequence[str]) -> list[Path]:
         if len(by_short) == len(masks) and len(set(wanted)) == len(set(frames)) and set(wanted) <= by_short.keys():
             ways = [[by_short[stem] for stem in wanted]]
     if not ways:
-        lacking = [name for name, frame in zip(names, frames, strict=True) if not _by_affix([frame], masks)] or names
+        stems = "\n".join(mask.name for mask in masks)
+        pairs = zip(names, frames, strict=True)
+        lacking = [
+            name for name, frame in pairs if not re.search(rf"(?<![^\W_]){re.escape(frame.name)}(?![^\W_])", stems)
+        ] or list(names)
         raise UserError(f"{len(lacking)} image(s) have no mask in {home}, such as {folder / 'images' / lacking[0]}.")
     return [home / name for name in ways[0]]
 

@@ -73,7 +73,7 @@ def write_record(folder: Path, loop: OnlineLoop, described: dict[str, Any], chec
     inputs, config, columns = loop.inputs, loop.config, checkpoint.columns()
     with replacing(folder / record.PREDICTIONS) as scratch:
         scratch.write_bytes(predictions.to_bytes(columns, inputs.task))
-    if inputs.dataset.is_users and not inputs.dataset.drifts:
+    if config.dataset.is_users and not config.dataset.drifts:
         lines = inputs.task.answer_lines(inputs.dataset, checkpoint.domains, columns, loop.combine)
         if lines:
             write_csv(folder / "predictions.csv", lines)

@@ -26,7 +26,7 @@ def as_mask(classes: np.ndarray) -> Image.Image:
 
 
 def overlay(frame: Image.Image, classes: np.ndarray) -> Image.Image:
-    coloured = as_mask(classes % 256).resize(frame.size, Image.Resampling.NEAREST).convert("RGB")
+    coloured = as_mask(classes.astype(np.uint8)).resize(frame.size, Image.Resampling.NEAREST).convert("RGB")
     return Image.blend(frame, coloured, 0.5)
 
 

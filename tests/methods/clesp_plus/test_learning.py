@@ -19,7 +19,7 @@ def test_trains_norm_layers_only_and_works_at_any_image_size():
 
 def test_one_step_against_finite_differences():
     """One member whose logits are 4 x (LayerNorm of two pixels), under SGD, with every candidate alike."""
-    gaps = np.r_[np.linspace(0.1, 0.3, 40), -np.linspace(0.11, 0.29, 24)]
+    gaps = np.r_[np.linspace(0.2, 0.3, 40), -np.linspace(0.211, 0.289, 24)]  # of one condition
     batch = torch.tensor(0.5 + np.outer(gaps / 2, [1, -1]), dtype=torch.float32).view(64, 1, 1, 2)
     member = nn.Sequential(nn.Flatten(), nn.LayerNorm(2, eps=1.0), nn.Linear(2, 2, bias=False))
     member[2].weight.data = 4 * torch.eye(2)

@@ -57,10 +57,10 @@ def _best(method: CLESPPlus, frozen: dict[str, list[nn.Module]], images: Tensor)
 
 def _head_change(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """The weight and the bias of the classes' log densities in a member's own features, given their labels."""
-    centre = features.mean(0)
+    centre = features.mean(0, keepdim=True)
     axes = principal_axes(features - centre, min(3 * COMPONENTS, len(features) // 2, features.shape[1]))
     weight, bias = (_HEAD_WEIGHT * each for each in discriminant((features - centre) @ axes, targets))
-    return axes @ weight, bias - centre @ axes @ weight + (targets.mean(0) + 1e-6).log()
+    return axes @ weight, bias - (centre @ axes @ weight)[0] + (targets.mean(0) + 1e-6).log()
 
 
 def _teach_head(member: Member, images: Tensor, targets: Tensor) -> bool:

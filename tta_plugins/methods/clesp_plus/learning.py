@@ -87,8 +87,8 @@ class Learning(nn.Module):
         optimizer.accumulate(consistency := (weights * self.recipe.distance(member(augmented), target)).sum())
         return (sureness + consistency).detach()
 
-    def step(self, optimizer: Optimizer, images: int) -> None:
-        """With the gradients that were accumulated on so many images."""
-        optimizer.apply_gradients(lr_factor=math.sqrt(min(1, images / _FULL_RATE_AT)))
+    def step(self, optimizer: Optimizer, loss: Tensor, images: int) -> None:
+        """With the gradients of the `loss`, which were accumulated on so many images."""
+        optimizer.apply_gradients(loss, lr_factor=math.sqrt(min(1, images / _FULL_RATE_AT)))
         move_towards(optimizer.trained, self.source.values(), self.recipe.pull)
         self.steps += 1

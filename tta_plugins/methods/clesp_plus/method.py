@@ -298,8 +298,8 @@ class CLESPPlus(EnsembleMethod):
             for member, target in zip(self.members, targets.expand(len(self.members), -1, -1), strict=True):
                 parts.append(self.learning.accumulate(self.optimizer, member, given, target, weights / waited))
             learned_from += len(chosen)
-        self.learning.step(self.optimizer, learned_from)
-        self.log(loss=torch.stack(parts).sum() / len(self.members))
+        self.learning.step(self.optimizer, loss := torch.stack(parts).sum() / len(self.members), learned_from)
+        self.log(loss=loss)
 
     # What it says of itself
 

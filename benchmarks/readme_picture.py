@@ -29,7 +29,7 @@ def main() -> None:
         axes.set(xticks=range(10), ylim=(0, 1), ylabel="probability")
         axes.set_title(f"{title} adapting: {probs[shown].argmax()}", fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(ROOT / "docs/before_and_after.png", dpi=110)
+    figure.savefig(ROOT / "docs/pictures/before_and_after.png", dpi=110)
 
 
 if __name__ == "__main__":

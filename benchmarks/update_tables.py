@@ -1,6 +1,7 @@
 """Fill the tables of the README and the docs from logs/reference/results.csv: python -m benchmarks.update_tables
 
-Finished runs in the folders of logs/reference are first entered there. A table ends at `<!-- end -->`, and starts at:
+The sweeps in benchmarks/tables write their runs to the folders of logs/reference, and those that have finished are
+first entered in that file. A table ends at `<!-- end -->`, and starts at:
 
 - `<!-- domains FOLDER -->`: each row's metric by domain, and its mean.
 - `<!-- means FOLDER[/SCORE]=Heading... rows=A,B -->`: one column for each. `_` stands for a space after `=`.
@@ -27,6 +28,7 @@ _OURS = {entry.title: entry.revision for entry in BUILT_IN.values() if "CLESP" i
 def _lines(path: Path) -> list[dict[str, Any]]:
     found = record.read(path)
     run = {"folder": path.parents[1].name, "row": found["title"], "seed": found["seed"], "revision": found["revision"]}
+    run["milliseconds"] = 1000 * found["seconds"] / sum(domain["samples"] for domain in found["domains"])
     return [
         run | {"domain": domain["name"], "value": domain[found["metric"]]} | domain.get("scores", {})
         for domain in found["domains"]

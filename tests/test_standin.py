@@ -1,10 +1,9 @@
-"""Against real images and trained members. These skip unless TTA_STANDIN is set; see docs/development.md."""
+"""Against real images and trained members. These skip unless TTA_STANDIN is set; see docs/howto/develop.md."""
 
-import json
 import os
-from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, python
@@ -51,13 +50,14 @@ def test_reference_errors(standin, finish, name):
     assert record["mean_error"] == pytest.approx(REFERENCE[name][0], abs=REFERENCE[name][1])
 
 
-def test_todays_code_gives_the_readmes_headline_record_on_its_first_corruption(standin, finish):
-    (folder,) = ROOT.glob("logs/reference/seeds/*_clesp_plus_*_seed1_*")
-    Path("standin").symlink_to(standin.resolve())
-    run = finish("--cfg", folder / "config.yaml", "CORRUPTION.TYPE", "gaussian_noise")
-    assert run.record["revision"] == json.loads((folder / "results.json").read_text())["revision"]
-    recorded = np.load(folder / "predictions.npz")["mean_logit"][:1000]
-    assert np.mean(run.predictions["mean_logit"] == recorded) > 0.99  # another CPU rounds otherwise
+def test_todays_code_gives_the_readmes_figure_for_clesp_plus_on_its_first_corruption(standin, finish):
+    lines = pd.read_csv(ROOT / "logs/reference/results.csv")
+    recorded = lines.query("folder == 'full_length' and row == 'CLESP+ by default'").iloc[0]
+    defaults = ("CLESP_PLUS.PASSES", 1.25, "CLESP_PLUS.SHARPNESS", 30, "CLESP_PLUS.FLIP", False)
+    stream = ("MODEL.ARCH", "cifar:resnet20", "CORRUPTION.TYPE", recorded["domain"])
+    record = finish(*on_standin(standin, "clesp_plus"), *defaults, *stream).record
+    assert record["revision"] == recorded["revision"]
+    assert record["mean_error"] == pytest.approx(recorded["value"], abs=0.3)  # another CPU rounds otherwise
 
 
 @pytest.mark.parametrize("name", ["clesp", "clesp_plus"])

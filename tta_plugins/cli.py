@@ -38,8 +38,8 @@ def _many_runs(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=_positive, help="runs at a time (default: one per GPU, or one)")
     add = parser.add_argument_group("SLURM").add_argument
     add("--slurm", action="store_true", help="run as a SLURM job array")
-    add("--partition")
-    add("--account")
+    add("--partition", help="as sbatch takes it")
+    add("--account", help="as sbatch takes it")
     add("--gpus", type=int, choices=range(9), metavar="N", help="GPUs per job; 0 for none (default: 1)")
     add("--cpus", type=_positive, metavar="N", help="CPUs per job (default: 4)")
     add("--mem", metavar="SIZE", help="memory per job, such as 32G (default: 16G)")
@@ -68,7 +68,7 @@ def parsers_by_command() -> dict[str, ArgumentParser]:
     add("--checkpoint", metavar="FILE", help="your own weights for that model")
     add("--classes", default="", metavar="A,B", help="the names of its classes in its order, or a file of them")
     add("--mean", metavar="R,G,B", help="with --std, the normalisation that it was trained with, if not the model's")
-    add("--std", metavar="R,G,B")
+    add("--std", metavar="R,G,B", help="see --mean")
     add("--size", type=_positive, metavar="PIXELS", help="of the images that it gets (default: its training size)")
     add("--multi-label", action="store_true", help="each of its outputs has a sigmoid of its own")
     add(
@@ -101,16 +101,16 @@ def parsers_by_command() -> dict[str, ArgumentParser]:
     add("--columns", default="", metavar="A,B", help="such as mean,ece,passes,time (default: corruptions,mean)")
     add("--rename", metavar="OLD=NEW", action="append", default=[], help="show a method under another name")
     add("--published", action="store_true", help="add the literature's rows to each table whose setting is theirs")
-    add("--no-plots", action="store_true")
+    add("--no-plots", action="store_true", help="write the tables alone")
 
     add = command("submit", commands.submit)
     add("dir", help="a folder of runs")
     add("--out", required=True, help="where to write")
     add("--track", help="such as cifar10c-continual (default: the runs' data set and setting)")
-    add("--authors", default="")
-    add("--paper", default="", metavar="TITLE")
-    add("--link", default="", metavar="URL")
-    add("--venue", default="")
+    add("--authors", default="", help="of the method, for the manifest")
+    add("--paper", default="", metavar="TITLE", help="of its paper")
+    add("--link", default="", metavar="URL", help="of its paper or code")
+    add("--venue", default="", help="where the paper appeared")
     add("--robustbench", metavar="DIR", help="also write RobustBench's model JSON and CSV there")
 
     add = command("verify", commands.verify)
@@ -124,7 +124,7 @@ def parsers_by_command() -> dict[str, ArgumentParser]:
     command("list", commands.list_all)
 
     add = command("host", commands.host)
-    add("framework", choices=["marsden"], type=str.lower)
+    add("framework", choices=["marsden"], type=str.lower, help="only marsden")
     add("dir", help="the `classification` folder of a checkout of mariodoebler/test-time-adaptation")
     _config(add)
 
@@ -132,8 +132,9 @@ def parsers_by_command() -> dict[str, ArgumentParser]:
     _config(add)
     add("--methods", metavar="A,B", help="configs beside FILE to measure, by name (default: FILE itself)")
     add("--batch-sizes", metavar="N,M", help="default: the config's")
-    add("--precisions", default="float32", metavar="float32,bfloat16")
+    add("--precisions", default="float32", metavar="float32,bfloat16", help="default: float32")
     add("--steps", type=_positive, default=5, help="timed batches per measurement (default: 5)")
+    add("--trials", type=_positive, default=1, help="measure each so often, in turns, and take the median (default: 1)")
     add("--marsden", metavar="DIR", help="also time that checkout's own method classes")
 
     add = command("corrupt", commands.corrupt)
@@ -145,7 +146,7 @@ def parsers_by_command() -> dict[str, ArgumentParser]:
     add("--crop", action="store_true", help="scale and crop every image to a square of --size, as ImageNet-C does")
     add("--crops", type=_positive, default=0, metavar="N", help="instead, take N random squares of each image")
     add("--jpeg", action="store_true", help="end with the JPEG compression that ImageNet-C's files have")
-    add("--seed", type=int, default=1)
+    add("--seed", type=int, default=1, help="of the random corruptions (default: 1)")
     add("--jobs", type=_positive, help="processes (default: one per core)")
 
     for name in ("sweep", "reproduce", "tune"):

@@ -217,7 +217,7 @@ def speed(arguments: Namespace) -> None:
     precisions = [choose("precision", name, ("float32", "bfloat16")) for name in arguments.precisions.split(",")]
     checkout = arguments.marsden and find_checkout(arguments.marsden)
     cases = [(path, [overrides, size]) for path, size in itertools.product(paths, sizes)]
-    print(speed_table(cases, precisions, arguments.steps, checkout).to_text())
+    print(speed_table(cases, precisions, arguments.steps, arguments.trials, checkout).to_text())
 
 
 def _chosen(what: str, words: list[str], known: list[str]) -> list[str]:

@@ -31,6 +31,7 @@ class Option:
         per_member: Whether the number may also be `auto`, or a list with one value for each member.
         default: It also gives the type. If left out, it is that of the constructor's argument.
         item: The type of the items, if the value is a list.
+        help: What it means, for the reference. A method's keys are explained by its docstring instead.
     """
 
     key: str
@@ -41,6 +42,7 @@ class Option:
     per_member: bool = False
     default: Any = None
     item: type | None = None
+    help: str = ""
 
     def check(self, value: Any, name: str) -> Any:
         """Return the value in its standard spelling, or refuse it under `name`."""

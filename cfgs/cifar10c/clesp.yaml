@@ -1,2 +1,2 @@
-# CLESP as published, with a rollback that needs no labels. docs/clesp.md has its keys.
+# CLESP as published, with a rollback that needs no labels. docs/reference/keys.md has its keys.
 _BASE_: [base.yaml, ../methods/clesp.yaml]

@@ -1,2 +1,2 @@
-# CLESP+ teaches every member, offline. See docs/clesp_distil.md.
+# CLESP+ teaches every member, offline. See docs/howto/distil.md.
 _BASE_: [base.yaml, ../methods/clesp_distil.yaml]

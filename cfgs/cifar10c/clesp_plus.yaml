@@ -1,2 +1,2 @@
-# CLESP+. docs/clesp_plus.md has its keys.
+# CLESP+. docs/reference/keys.md has its keys.
 _BASE_: [base.yaml, ../methods/clesp_plus.yaml]

@@ -1,2 +1,2 @@
-# EATA. docs/methods.md has its keys.
+# EATA. docs/reference/keys.md has its keys.
 _BASE_: [base.yaml, ../methods/eata.yaml]

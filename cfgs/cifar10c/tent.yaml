@@ -1,2 +1,2 @@
-# Tent. docs/methods.md has the baselines and their keys.
+# Tent. docs/reference/methods.md lists the baselines.
 _BASE_: [base.yaml, ../methods/tent.yaml]

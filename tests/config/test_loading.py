@@ -1,14 +1,10 @@
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
 
 from tta_plugins import UserError
-from tta_plugins.catalogue import BUILT_IN
 from tta_plugins.config.files import read_overrides
-from tta_plugins.config.keys import CORE
 from tta_plugins.config.loading import load_config
-from tta_plugins.declarations import options_of
 from tta_plugins.names import CORRUPTIONS
 from tta_plugins.run.folder import run_folder
 
@@ -136,14 +132,6 @@ def test_cottas_spelling_and_its_hard_coded_imagenet_values():
 def test_the_standard_order_is_tents():
     assert list(CORRUPTIONS) == load()["CORRUPTION.TYPE"]
     assert CORRUPTIONS[:4] == ("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur")
-
-
-def test_every_key_is_documented():
-    from tta_plugins.config import registry
-
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("**/*.md"))
-    options = [option.key for name in BUILT_IN for option in options_of(registry.method_class(name)).values()]
-    assert [key for key in [*CORE, *options] if f"`{key}`" not in docs] == []
 
 
 @pytest.mark.parametrize(

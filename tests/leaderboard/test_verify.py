@@ -139,12 +139,13 @@ def test_honest_runs_pass_with_and_without_the_data(demo, finish, tmp_path, word
     assert set(audit(folder, tmp_path)) < set(audit(folder))
 
 
-def test_every_reference_run_passes():
-    assert all(audit(path.parent) for path in ROOT.glob("logs/reference/*/*/results.json"))
+@pytest.mark.parametrize("name", ["tent", "clesp_plus", "clesp_offline"])
+def test_a_run_on_real_images_passes(name):
+    assert audit(ROOT / "tests/real_runs" / name)
 
 
 def test_a_stored_offline_run_has_its_source_errors_checked(tmp_path):
-    folder = shutil.copytree(next(ROOT.glob("logs/reference/offline/*/")), tmp_path / "run")
+    folder = shutil.copytree(ROOT / "tests/real_runs/clesp_offline", tmp_path / "run")
     content = json.loads((folder / record.RESULTS).read_text())
     content["domains"][0]["source_errors"]["mean_logit"] += 5
     (folder / record.RESULTS).write_text(json.dumps(content))

@@ -20,7 +20,7 @@ SOURCE, NORM = (np.array(CIFAR.rows[name].errors) for name in ("source", "norm")
 
 def official(method, errors):
     """A record as the published setting would give it, with these errors."""
-    (path,) = ROOT.glob("logs/reference/baselines/*_tent_*/results.json")
+    path = ROOT / "tests/real_runs/tent/results.json"
     made = record.read(path) | {"name": method, "method": method, "mean_error": float(np.mean(errors))}
     made["members"][0] |= {"name": "robustbench:Standard", "published": True}
     made["stream"]["official_data"], made["stream"]["design"]["shuffle"] = True, True

@@ -25,8 +25,6 @@ class Progress(NamedTuple):
 class ASR(ROID):
     """Resets the last layers when the predictions concentrate, and holds on to what it had learned by a penalty.
 
-    It takes the arguments of `ROID` too.
-
     Args:
         model: It is adapted in place.
         optim: The optimizer. By default, Adam at 1e-3.
@@ -35,6 +33,12 @@ class ASR(ROID):
         first_spread: The running entropy starts as that of an even mix of this share of the classes.
         most_kept: The share of the trained tensors, from the first, that a reset keeps at most.
         gap_weight: How much less it keeps for each nat by which the entropy fell short.
+        weighting: Whether images are weighted by their certainty and diversity.
+        prior_correction: Whether the answers are rescaled by the batch's mix of classes.
+        consistency: Whether an augmented copy must give the same answer.
+        source_momentum: The share of their own values that the weights keep at each step. The rest is the source's.
+        probs_momentum: Of the running mean prediction, from which diversity is measured.
+        temperature: Of the images' weights.
     """
 
     most_rate = option("ASR.M0", 0.15, low=0, high=1)

@@ -48,8 +48,6 @@ def _information(logits: Tensor) -> Tensor:
 class Reservoir(EATA):
     """Answers with the clusters' weights blended by their nearness to the batch's style, and trains the nearest.
 
-    It takes the arguments of `EATA` too.
-
     Args:
         model: It is adapted in place.
         optim: The optimizer. By default, Adam at 1e-3.
@@ -58,6 +56,9 @@ class Reservoir(EATA):
         stored_styles: How many styles the centroids are fitted to, once there are that many clusters.
         quantile: Of the distances between source batches. A batch that is further from all centroids founds a cluster.
         style_weights: Of VGG-19: "IMAGENET1K_V1", which are downloaded; a file of those; or "random".
+        entropy_margin: An image counts as reliable if its entropy is under this multiple of ln(classes).
+        similarity_margin: An image is redundant if its prediction has at least this cosine with the running mean.
+        fisher_alpha: The weight of the penalty. With 0 it is ETA, which needs no `source`.
     """
 
     most_clusters = option("RESERVOIR.MAX_NUM_MODELS", 16, low=1, high=256)

@@ -1,4 +1,4 @@
-"""Label-free metrics, and the verdict on whether adapting helps. docs/health.md says how far to trust them."""
+"""Label-free metrics, and the verdict on whether adapting helps. See docs/explanation/health.md."""
 
 import itertools
 from collections import Counter

@@ -61,7 +61,7 @@ class ImageFiles(Frames):
         self.root, self.workers, names = path.parent, max(1, workers), [path.name]
         if path.is_dir():
             self.root, (names, _, passed_over) = path, list_unlabelled(path, any_depth=True)
-            self.note = describe_passed_over(passed_over)
+            self.note = describe_passed_over(passed_over) if passed_over else ""
         if not names:
             raise UserError(f"There are no images in {path}. {self.note} Name a video by its own file.")
         self.stems = dict(zip(names, distinct_stems(names), strict=True))

@@ -1,4 +1,4 @@
-"""A run's `results.json`, as docs/records.md describes it. The types are of the fields that reports read."""
+"""A run's `results.json`, as docs/reference/records.md describes it. The types are of the fields that reports read."""
 
 import json
 import math

@@ -13,7 +13,7 @@ from tta_plugins.tasks.registry import metric_of_entry, task_of_record
 HEADER = [*AVERAGED, "collapsed", "hurts"]
 NOTE = (
     "In %: predictions changed from the source's, mean confidence, and the spread over the classes. Kappa is the "
-    "members' agreement beyond chance. The last two count domains. These are no errors: see docs/health.md."
+    "members' agreement beyond chance. The last two count domains. These are no errors: see docs/explanation/health.md."
 )
 
 

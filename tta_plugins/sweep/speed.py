@@ -105,8 +105,19 @@ def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
             raise UserError("A measurement was killed, perhaps for lack of memory. Lower --batch-sizes.") from error
 
 
+def _trial(
+    path: Path, layers: list[Layer], precisions: Sequence[str], steps: int, checkout: Path | None
+) -> dict[str, Measurement]:
+    """One measurement of each loop."""
+    theirs = _alone(measure_marsden, checkout, path, layers, steps) if checkout else None
+    loops = {"Marsden": theirs} if theirs else {}
+    for precision in precisions:
+        loops[precision] = _alone(measure, path, [*layers, {"MIXED_PRECISION": precision == "bfloat16"}], steps)
+    return loops
+
+
 def speed_table(
-    cases: Sequence[tuple[Path, list[Layer]]], precisions: Sequence[str], steps: int, checkout: Path | None
+    cases: Sequence[tuple[Path, list[Layer]]], precisions: Sequence[str], steps: int, trials: int, checkout: Path | None
 ) -> Grid:
     """Each case is a config and its overrides."""
     sizes = [load_config(path, *layers)["TEST.BATCH_SIZE"] for path, layers in cases]
@@ -116,16 +127,15 @@ def speed_table(
     grid, first = Grid("", header, [], notes), None
     for (path, layers), size in zip(cases, sizes, strict=True):
         print(f"Measuring {path.stem} at batch {size}", file=sys.stderr, flush=True)
-        theirs = _alone(measure_marsden, checkout, path, layers, steps) if checkout else None
-        loops = {"Marsden": theirs} if theirs else {}
-        for precision in precisions:
-            chosen = [*layers, {"MIXED_PRECISION": precision == "bfloat16"}]
-            loops[precision] = _alone(measure, path, chosen, steps)
+        tried = [_trial(path, layers, precisions, steps, checkout) for _ in range(trials)]
+        loops = {
+            loop: sorted(trial[loop] for trial in tried)[(trials - 1) // 2] for loop in tried[0]
+        }  # the median rate
         first = first or next(iter(loops.values()))
-        beside = [first, theirs] if checkout else [first]
+        beside = [first, loops.get("Marsden")] if checkout else [first]
         for loop, (rate, memory, outside, where) in loops.items():
             ratios = [f"{rate / other.images_per_second:.2f}" if other else "-" for other in beside]
             figures = [f"{rate:.1f}", *ratios, f"{memory:.0f}", "-" if outside is None else f"{outside:.1%}"]
             grid.rows.append([path.stem, str(size), loop, *figures])
-            grid.title = f"{steps} batches after one to warm up, on {where}"
+            grid.title = f"The median of {trials} trial(s) of {steps} batches, after one to warm up, on {where}"
     return grid

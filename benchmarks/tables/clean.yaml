@@ -1,0 +1,13 @@
+# Clean images, where there is nothing to gain.
+CFGS:
+  - cfgs/cifar10c/source.yaml
+  - cfgs/cifar10c/norm.yaml
+  - cfgs/cifar10c/clesp_plus.yaml
+GRID:
+  CORRUPTION.TYPE: clean
+  MODEL.MEMBERS: [[cifar:resnet20, cifar:mobilenetv2_x0_5, cifar:shufflenetv2_x0_5]]
+  CORRUPTION.NUM_EX: 1000
+  MODEL.WEIGHTS_DIR: standin/members
+  DATA_DIR: standin/data
+  CLEAN_DIR: standin/clean
+  SAVE_DIR: logs/reference/clean

@@ -16,7 +16,7 @@ SGD = Optim("SGD", 0.1, momentum=0.0)
 
 def test_asr_is_roid_until_it_resets_and_then_returns_the_last_layers_to_the_source():
     plain, source = ROID(members(1)[0], SGD, consistency=False), members(1)[0][1]
-    ours = ASR(members(1)[0], SGD, consistency=False, first_spread=0.1, gap_weight=0)
+    ours = ASR(members(1)[0], SGD, consistency=False, first_spread=0.1, gap_weight=0, resets="model")
     for seed in range(2):
         torch.testing.assert_close(ours(images(seed=seed)), plain(images(seed=seed)))
     ours.progress = ours.progress._replace(running_entropy=math.log(10))  # which no batch reaches
@@ -25,6 +25,18 @@ def test_asr_is_roid_until_it_resets_and_then_returns_the_last_layers_to_the_sou
     scale, shift = ours.optimizer.trained
     assert scale.allclose(plain.optimizer.trained[0]) and shift.equal(source.bias) and not before[1].equal(shift)
     assert ours.progress.steps == 0 and not ours.mean_probs.started
+
+
+def test_by_default_asrs_reset_moves_the_weights_that_it_is_pulled_towards():
+    options = dict(consistency=False, source_momentum=0.5, first_spread=1, gap_weight=0, penalty=0)
+    ours, source = ASR(members(1)[0], SGD, **options), members(1)[0][1]
+    ours(images())  # it resets at once
+    scale, shift = (weight.detach().clone() for weight in ours.optimizer.trained)
+    assert not scale.allclose(source.weight) and not shift.allclose(source.bias)
+    resumed = ASR(members(1)[0], SGD, **options)
+    resumed.load_state_dict(ours.state_dict())
+    resumed.ensemble_weights()
+    torch.testing.assert_close(resumed.optimizer.trained, [scale, (shift + source.bias) / 2])
 
 
 def test_asrs_penalty_is_the_mean_squared_gradient_around_the_mean_weights():

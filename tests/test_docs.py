@@ -72,7 +72,7 @@ def test_the_readmes_demo_gives_a_table_of_methods(command, demo_cache):
     (words,) = re.findall(r"^python benchmark.py (sweep .*)$", (ROOT / "README.md").read_text(), re.MULTILINE)
     short = ["CORRUPTION.TYPE", "contrast", "CORRUPTION.NUM_EX", 200, "MODEL.MEMBERS", "demo:deep,demo:narrow"]
     outcome = command(*words.split(), *short, "CKPT_DIR", demo_cache)
-    assert outcome.status == 0 and {"Source", "Tent", "CLESP", "CLESP+"} <= set(outcome.out.split())
+    assert outcome.status == 0 and {"source", "tent", "clesp", "clesp_plus"} <= set(outcome.out.split())
 
 
 PUBLIC = {name: getattr(module, name) for module in (tta_plugins, tta_plugins.methods) for name in module.__all__}

@@ -5,6 +5,7 @@ It needs the stand-in's module small_sets on the path. A stream has up to 512 im
 
 import itertools
 import sys
+import warnings
 from importlib import import_module
 
 import pandas as pd
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 import tta_plugins
 
-SEEDS = (30, 31)  # of the draws, and none that a rule was fitted on
+SEEDS = (40, 41)  # of the draws, and none that a rule was fitted on
 LENGTH = 512
 
 
@@ -23,6 +24,7 @@ def error(model: nn.Module, images: Tensor, labels: Tensor) -> float:
 
 
 def main(encoder: str | None = None) -> None:
+    warnings.simplefilter("ignore")  # that the answers have collapsed, as the classes here really have
     sets, runs = import_module("small_sets"), []
     kinds = ("digits", "xray"), ("clean", "shift"), ("skewed", "sorted"), SEEDS, ("bn", "gn", "res")
     for name, split, classes, seed, network in itertools.product(*kinds):

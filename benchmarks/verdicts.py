@@ -58,7 +58,11 @@ def street_streams(root: Path = Path("standin/camvid")) -> Iterator[Stream]:
 
 @torch.no_grad()
 def answers(model: nn.Module, stream: Stream) -> Tensor:
-    return torch.cat([model(batch).argmax(1) for batch in stream.images.split(stream.batch_size)])
+    def enlarged(logits: Tensor) -> Tensor:
+        is_map = logits.dim() > 2
+        return nn.functional.interpolate(logits, stream.images.shape[2:], mode="bilinear") if is_map else logits
+
+    return torch.cat([enlarged(model(batch)).argmax(1) for batch in stream.images.split(stream.batch_size)])
 
 
 def score(predicted: Tensor, stream: Stream) -> float:

@@ -21,5 +21,5 @@ GRID:
   MODEL.CKPT_PATH: standin/pacs_members/resnet18.pt
   DATA_DIR: standin/PACS
   CORRUPTION.TYPE: [[art_painting, cartoon, sketch]]
-  CORRUPTION.NUM_EX: 640
+  CORRUPTION.NUM_EX: 960
   SAVE_DIR: logs/reference/pacs

@@ -232,9 +232,11 @@ def read_layers(path: Path) -> list[tuple[str, Layer]]:
 def packaged_configs() -> dict[str, list[str]]:
     """The names in each folder of `cfgs`, composed ones included."""
     methods = {f"{name}.yaml" for name in TITLES}
+    offline = {name for name in methods if _layer(PACKAGED_CONFIGS / _METHODS / name).get("SETTING") == "offline"}
     listed = {}
     for folder in sorted({path.parent for path in PACKAGED_CONFIGS.glob("*/*.yaml")}):
         names = {path.name for path in folder.glob("*.yaml")}
         if folder.name != _METHODS:
-            listed[f"cfgs/{folder.name}"] = sorted(names | methods if _BASE in names else names)
+            composed = methods - offline if folder.name.startswith("ccc") else methods  # CCC is only played online
+            listed[f"cfgs/{folder.name}"] = sorted(names | composed if _BASE in names else names)
     return listed

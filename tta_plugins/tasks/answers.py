@@ -68,7 +68,7 @@ class Classes(Answers):
     def cells(self, answered: Answered, label: int | None) -> list[Any]:
         cells = []
         for logits in (answered.adapted, answered.unadapted):
-            confidence, predicted = logits.softmax(0).max(0)
+            confidence, predicted = logits.cpu().softmax(0).max(0)
             cells += [int(predicted), self.class_names[predicted if label is None else label], f"{confidence:.4f}"]
         return cells
 

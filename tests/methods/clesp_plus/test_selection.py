@@ -49,11 +49,18 @@ def test_the_source_starts_ahead_where_the_others_are_in_doubt_among_few_classes
 
 def test_the_tapered_candidate_starts_ahead_where_it_sees_uneven_classes():
     """Among 192 images of two classes, 95 of the 191 others share an image's class."""
-    logits = dict.fromkeys(CANDIDATES, sure_of(EVEN % 2)) | {SOURCE: sure_of(0 * EVEN)}
+    logits = dict.fromkeys(CANDIDATES, sure_of(EVEN % 2)) | {SOURCE: sure_of(0 * EVEN + 5)}
     selection = decided(logits, "classes")
     scores = selection.choice(0).scores
     assert scores[GIVEN] - scores["restored"] == pytest.approx(0.12 * (95 / 191 - 0.1) / 0.9, abs=1e-4)
     assert list(selection.weights(0)) == [GIVEN]
+
+
+@pytest.mark.parametrize(("source_class", "gain"), [(0, (10 * 0.8 - 1) / 9), (5, 0)])
+def test_a_source_on_one_class_gains_only_if_adapting_finds_that_class_too(source_class, gain):
+    logits = dict.fromkeys(CANDIDATES, sure_of((torch.arange(200) % 5 == 0).long()))  # four in five are of class 0
+    selection = decided(logits | {SOURCE: sure_of(torch.full([200], source_class))}, "classes")
+    assert selection.choice(0).scores[SOURCE] == pytest.approx(gain, abs=1e-4)
 
 
 def test_a_segmenters_source_answers_alone_unless_it_is_beaten():

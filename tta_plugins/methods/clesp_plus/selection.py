@@ -42,6 +42,11 @@ class Votes(NamedTuple):
     def classes(self) -> int:
         return len(self.summary[0]) - 1
 
+    def concentration_with(self, other: "Votes") -> float:
+        """As `concentration`, for one vote from each. It is high only if both keep to the same classes."""
+        same = float(np.dot(self.summary[0][1:], other.summary[0][1:]))
+        return max(0.0, (self.classes * same - 1) / (self.classes - 1))
+
     @classmethod
     def of(cls, images: int, summary: np.ndarray) -> "Votes":
         observed, mix = summary[:, 0], summary[:, 1:]
@@ -117,6 +122,9 @@ class Selection(nn.Module):
             scores[GIVEN] += _TAPERED_HEAD_START * votes[GIVEN].concentration
             # Among few classes, a biased source can make an uneven stream look even. Adapting then leaves much doubt.
             scores[SOURCE] += (1 - votes[best].scores[0]) ** 2 / votes[best].classes
+            # A source that keeps to one class has a low score. If adapting finds the same class, that is real.
+            on_one_class = max(0.0, 2 * votes[SOURCE].concentration - 1)
+            scores[SOURCE] += on_one_class * votes[SOURCE].concentration_with(votes[best])
             is_uneven = votes[SOURCE].concentration > UNEVEN
             scores[SOURCE] += self.far * (is_uneven and scores[SOURCE] >= max(scores.values()))
         ranked = dict(sorted(scores.items(), key=lambda pair: -pair[1]))

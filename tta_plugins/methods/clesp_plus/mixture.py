@@ -15,6 +15,7 @@ from tta_plugins.methods.clesp_plus.selection import Evidence
 _ROUNDS = 3  # of expectation and maximisation
 _SHRINKAGE = 0.3  # of the covariance, towards its mean variance
 _SOUND_SCORE, _FAILING_SCORE = 0.65, 0.5  # of the source
+_SCORES_WITH_ENCODER = 0.7, 0.6
 _LEAST_WITH_ENCODER = 0.4  # of the mixture's full strength
 
 
@@ -39,6 +40,8 @@ class Strength(NamedTuple):
         enough_classes = _ramp(classes, 2, 6)  # among two, a biased model and an uneven stream look the same
         spread = 1 / (1 + (classes - 1) * concentration)  # answers that keep to a few of many classes are believed
         failing = _ramp(evidence.source_score, _SOUND_SCORE, _FAILING_SCORE) * (1 - evidence.source_weight)
+        if has_encoder:  # its features undo most of a centring that was wrong, so the source is doubted sooner
+            failing = _ramp(evidence.source_score, *_SCORES_WITH_ENCODER) * _ramp(evidence.source_weight, 1, 2 / 3)
         in_doubt = _ramp(evidence.score, _SOUND_SCORE + 0.2, _SOUND_SCORE)  # or else a view has mended it already
         centring = failing * max(in_doubt, _evenness(concentration)) * enough_classes * _ramp(spread, 0, 0.25)
         even = _evenness(max(concentration, evidence.source_concentration))

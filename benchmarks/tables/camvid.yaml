@@ -7,7 +7,7 @@ CFGS:
   - cfgs/segmentation_folder/clesp_plus.yaml
 GRID:
   SETTING: reset_each_shift
-  MODEL.MEMBERS: [[{ARCH: "python:camvid_nets:resnet_fpn", CHECKPOINT: standin/camvid/resnet_fpn.pt}]]
+  MODEL.MEMBERS: [[{ARCH: "python:camvid_nets:ResNetFPN", CHECKPOINT: standin/camvid/resnet_fpn.pt}]]
   DATA_DIR: standin/camvid
   CORRUPTION.TYPE: [[day, dusk, noise, contrast]]
   TEST.NUM_WORKERS: 0

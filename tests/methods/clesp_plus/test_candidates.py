@@ -33,7 +33,8 @@ def test_the_natural_spectrum_restores_lost_contrast(given, expected):
         (RESTORED, Blend(), [0.35] * 12),
         (RESTORED, Blend(learned=0.5), [0.525] * 12),
         (GIVEN, Blend(learned=1), [0.7] * 12),
-        (RESTORED, Blend(early_only=True), [1, 0.75, 0, 0, 0, 0]),
+        (GIVEN, Blend(early_only=True), [1, 0.75, 0, 0, 0, 0]),
+        (RESTORED, Blend(early_only=True), [4 / 6, 4 / 6, 0, 0, 0, 0]),
         (DESPECKLED, Blend(), [0.8] * 5),
     ],
 )

@@ -41,6 +41,8 @@ def test_the_axes_span_the_principal_components():
         (Evidence(10, 0.3, 0.9, 0.3, 0.9, 1.0), False, (0, 0)),  # and among uneven ones
         (Evidence(10, 0.3, 0.9, 0.3, 0.9, 1.0), True, (0, 0.4)),
         (Evidence(7, 0.15, 0.6, 0.4, 0.45, 0.0), False, (1, 1 / 0.7)),  # a source that fails
+        (Evidence(7, 0.15, 0.6, 0.4, 0.575, 0.5), False, (0.25, 0.25 / 0.7)),  # one that is in doubt
+        (Evidence(7, 0.15, 0.6, 0.4, 0.575, 0.5), True, (1, 1 / 0.7)),
         (Evidence(2, 0.5, 0.6, 1.0, 0.0, 0.0), False, (0, 0)),  # two classes
     ],
 )

@@ -26,7 +26,7 @@ class Blend(NamedTuple):
 
     learned: float = 0.0  # from 0 to 1: how much the weights have learned, which they do under the batch's statistics
     tapers: bool = True  # whether the unfiltered view leaves the late layers alone, which uneven classes move
-    early_only: bool = False  # whether all candidates taper, and stop after the early layers
+    early_only: bool = False  # whether all candidates stop after the early layers
 
     def alphas(self, candidate: str, layers: int) -> list[float]:
         """For each BatchNorm layer of a member."""
@@ -35,7 +35,7 @@ class Blend(NamedTuple):
     def _alpha(self, candidate: str, depth: float, layers: int) -> float:
         if candidate == SOURCE or (self.early_only and depth >= EARLY):
             return 0.0
-        tapers = self.early_only or (candidate == GIVEN and self.tapers)
+        tapers = candidate == GIVEN and self.tapers
         least = min(1.0, _LAYERS_TO_CORRECT / layers)
         at_first = max(0.0, 1 - depth / (2 * EARLY)) if tapers else max(ALPHA, least)
         return at_first + self.learned * (max(LEARNED_ALPHA, least) - at_first)

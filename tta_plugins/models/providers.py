@@ -125,7 +125,6 @@ def parse_member(item: str | dict[str, Any], family: str, tag: str = "IMAGENET1K
     typed, _, name = text.partition(":")
     provider = PROVIDERS[choose("kind of member", typed, PROVIDERS)]
     name = provider.standard_name(name, family)
-    provider.task(name)  # which refuses a detector
     checkpoint = user_path(fields["CHECKPOINT"]) if fields.get("CHECKPOINT") else None
     normalisation = (fields["MEAN"], fields["STD"]) if "MEAN" in fields else None
     return MemberSpec(provider, name, family, checkpoint, normalisation)

@@ -45,6 +45,8 @@ class Inputs:
         # Names are checked before any long download.
         family, tag = config.dataset.family, config["MODEL.WEIGHTS"]
         self.specs = [parse_member(item, family, tag) for item in config.member_items()]
+        for spec in self.specs:
+            spec.provider.task(spec.name)  # which refuses a detector
         request = plan.request_of(config)
         if self.task.resizes_images:
             request = plan.request_of(config, *common_resize(self.specs, config.dataset.resizes_as_published))

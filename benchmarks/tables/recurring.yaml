@@ -6,7 +6,6 @@ CFGS:
   - cfgs/cifar10c/eata.yaml
   - cfgs/cifar10c/roid.yaml
   - cfgs/cifar10c/asr.yaml
-  - {CFG: cfgs/cifar10c/asr.yaml, GRID: {DESC: ASR as in its paper, ASR.RESETS: model}}
   - {CFG: cfgs/cifar10c/petta.yaml, GRID: {SOURCE.NUM_SAMPLES: 5000}}
   - {CFG: cfgs/cifar10c/reservoir.yaml, GRID: {RESERVOIR.STYLE_WEIGHTS: random}}
   - {CFG: cfgs/cifar10c/reservoir.yaml, GRID: {DESC: ReservoirTTA with a weak penalty, RESERVOIR.STYLE_WEIGHTS: random, EATA.FISHER_ALPHA: 1}}

@@ -104,6 +104,16 @@ def resuming(device):
     assert record_of(device, "resumed", *words)["domains"] == whole["domains"]
 
 
+def few_waits(device, waits):
+    """The batch is large enough for a step, and for the unadapted members' sample."""
+    method = adapt(demo_member("deep", CACHE / "demo", None).network.to(device))
+    method(FADED.to(device))
+    waits.clear()
+    method(FADED.to(device))
+    assert method.method.learning.steps == 2
+    assert 0 < waits.total() <= 6, waits
+
+
 with ExitStack() as stack:
     warnings.simplefilter("ignore")
     second = torch.device("cuda", 0)
@@ -112,5 +122,6 @@ with ExitStack() as stack:
         second = simulation["DEV"]
         for mode in ("Function", "Dispatch"):
             stack.enter_context(simulation[mode]())
+        few_waits(second, simulation["WAITS"])
     for check in (the_main_command, a_segmenter, the_library, predict, resuming):
         check(second)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tta_plugins.core import losses
 from tta_plugins.core.ensemble import EnsembleMethod
 from tta_plugins.core.export import in_chunks
+from tta_plugins.core.fetching import on_cpu
 from tta_plugins.core.kept import KeptImages
 from tta_plugins.core.norm import batch_statistics, statistics_in_use
 from tta_plugins.metrics import health
@@ -62,26 +63,58 @@ class Monitor(nn.Module):
         return by_image[:, :, places].flatten(1, 2)
 
     def _answers(self, logits: Tensor) -> Tensor:
-        """(images, watched rows, the fields of `health.Answers` and then each member's class), on the CPU."""
+        """(images, watched rows, the fields of `health.Answers` and then each member's class)"""
         predicted = losses.combine(logits, self.combine).argmax(1, keepdim=True)
         output = losses.ensemble_logits(logits, self.combine)
         confidence = output.softmax(1).gather(1, predicted)
         margin = -output.topk(2).values.diff()
         answers = torch.cat([predicted, confidence, margin, logits.argmax(2).T], dim=1)
-        return answers.to(self.answers).unflatten(0, (-1, self.task.watched_rows))
+        return answers.unflatten(0, (-1, self.task.watched_rows))
 
-    def add(self, images: Tensor, logits: Tensor) -> None:
+    def add(self, images: Tensor, logits: Tensor, unadapted: Callable[[Tensor], Tensor], least: int = 2) -> None:
+        """Note a batch's answers, and compare as `compare_with` does. Both take one wait for the device."""
         first, self.seen, self.classes = self.seen, self.seen + len(images), logits.shape[2]
-        places = torch.arange(first, self.seen)[-self.span :] % self.span
-        answers = self._answers(self._watched(logits, len(images)))[-self.span :]
+        drawn = sampled(first, self.seen, self.source_every)
+        self.waiting.items += [(images[number - first].detach().clone(), number) for number in drawn]
+        ours = self._answers(self._watched(logits, len(images)))[-self.span :]
+        numbers, theirs = self._answer_waiting(unadapted, least)
+        ours, *theirs = on_cpu([ours, *theirs])
+        self._note_adapted(range(first, self.seen)[-self.span :], ours)
+        self._note_source(numbers, theirs)
+
+    def compare_with(self, unadapted: Callable[[Tensor], Tensor], least: int = 2) -> None:
+        """Have the unadapted members answer the waiting images, once those have `least` watched rows."""
+        self._note_source(*self._answer_waiting(unadapted, least))
+
+    def _answer_waiting(self, unadapted: Callable[[Tensor], Tensor], least: int) -> tuple[list[int], list[Tensor]]:
+        """The images' numbers, and their answers in parts."""
+        if len(self.waiting.items) * self.task.watched_rows < least:
+            return [], []
+        recent = [(number, image) for image, number in self.waiting.items if number >= self.seen - self.span]
+        numbers, answers = [], []
+        for shape in dict.fromkeys(image.shape for _, image in recent):
+            own, images = zip(*(pair for pair in recent if pair[1].shape == shape), strict=True)
+            batch = torch.stack([image.to(images[-1].device) for image in images])
+            numbers += own
+            answers += [self._answers(self._watched(unadapted(part), len(part))) for part in in_chunks(batch)]
+        self.waiting.items = []
+        return numbers, answers
+
+    def _note_adapted(self, numbers: range, answers: Tensor) -> None:
+        places, answers = torch.tensor(numbers) % self.span, answers.to(self.answers)
         self.answers[places, :, _ADAPTED] = answers[..., :3]
         self.answers[places, :, _SOURCE] = torch.nan
         self.rows[places, :, _CHANGED] = torch.nan
         self.rows[places, :, _PREDICTED] = answers[..., 0]
         self.rows[places, :, _CONFIDENCE] = answers[..., 1]
         self.rows[places, :, _MEMBERS:] = answers[..., 3:]
-        drawn = sampled(first, self.seen, self.source_every)
-        self.waiting.items += [(images[number - first].detach().clone(), number) for number in drawn]
+
+    def _note_source(self, numbers: list[int], parts: list[Tensor]) -> None:
+        if not numbers:
+            return
+        places, answers = torch.tensor(numbers) % self.span, torch.cat(parts).to(self.answers)
+        self.answers[places, :, _SOURCE] = answers[..., :3]
+        self.rows[places, :, _CHANGED] = (answers[..., 0] != self.rows[places, :, _PREDICTED]).to(self.rows)
 
     def top_up(self, kept: list[tuple[Tensor, int]]) -> None:
         """Add to the sample from images that were kept, since a short stream gives too few for a verdict."""
@@ -92,20 +125,6 @@ class Monitor(nn.Module):
         recent = [(image, n) for image, n in kept if n >= self.seen - self.span and n not in drawn]
         unseen = [(image, n) for image, n in recent if is_answered[n % self.span].tolist() == [True, False]]
         self.waiting.items += random.Random(self.seen).sample(unseen, max(0, min(lacking, len(unseen))))
-
-    def compare_with(self, unadapted: Callable[[Tensor], Tensor], least: int = 2) -> None:
-        """Have the unadapted members answer the waiting images, once those have `least` watched rows."""
-        if len(self.waiting.items) * self.task.watched_rows < least:
-            return
-        recent = [(number, image) for image, number in self.waiting.items if number >= self.seen - self.span]
-        for shape in dict.fromkeys(image.shape for _, image in recent):
-            numbers, images = zip(*(pair for pair in recent if pair[1].shape == shape), strict=True)
-            batch = torch.stack([image.to(images[-1].device) for image in images])
-            logits = torch.cat([self._watched(unadapted(part), len(part)) for part in in_chunks(batch)], dim=1)
-            places, theirs = torch.tensor(numbers) % self.span, self._answers(logits)[..., :3]
-            self.answers[places, :, _SOURCE] = theirs
-            self.rows[places, :, _CHANGED] = (theirs[..., 0] != self.rows[places, :, _PREDICTED]).to(self.rows)
-        self.waiting.items = []
 
     def _in_order(self, kept: Tensor, chosen: Chosen) -> np.ndarray:
         places = torch.arange(max(0, self.seen - self.span), self.seen) % self.span

@@ -102,8 +102,7 @@ class Adapted(Adapter):
             self.monitor.clear(self.method.task)
         self.sample.add(images, self.monitor.seen, HEALTH_SPAN)
         self._batch_size = len(images)
-        self.monitor.add(images, logits)
-        self.monitor.compare_with(self.unadapted, least=_LEAST_FOR_SOURCE)
+        self.monitor.add(images, logits, self.unadapted, least=_LEAST_FOR_SOURCE)
         if self.monitor.seen % LEAST_TO_JUDGE < len(images):
             self._warn_of_new_troubles()
         return logits
@@ -198,8 +197,7 @@ class Adapted(Adapter):
         exported = PerMember([Source(ordinary_copy(member)) for member in members], self.method.combine)
         judge = Monitor(len(images), exported, source_every=1)
         for part in in_chunks(images):
-            judge.add(part, exported.predict(part))
-        judge.compare_with(self.unadapted)
+            judge.add(part, exported.predict(part), self.unadapted)
         self.monitor.compare_with(self.unadapted)
         of_export, of_method = judge.troubles(), self.monitor.troubles()
         if "hurts" in of_export and ("hurts" in of_method or "collapsed" in of_export):

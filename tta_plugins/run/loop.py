@@ -91,8 +91,7 @@ class OnlineLoop:
 
     def _watch(self, monitor: Monitor | None, images: Tensor, logits: Tensor) -> None:
         if monitor:
-            monitor.add(images, logits)
-            monitor.compare_with(self.unadapted, least=max(self.evaluation_batch, 2))
+            monitor.add(images, logits, self.unadapted, least=max(self.evaluation_batch, 2))
 
     def add_health(self, domains: list[dict[str, Any]], monitor: Monitor, samples: Samples) -> None:
         """`domains` are the stage's entries in the record."""

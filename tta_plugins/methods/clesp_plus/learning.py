@@ -65,10 +65,12 @@ class Learning(nn.Module):
             return []
         waited, self.waiting.items, lessons = self.waiting.items, [], []
         for condition in dict.fromkeys(condition for _, (condition, _) in waited):
-            own = [(image[None].to(like), logits) for image, (number, logits) in waited if number == condition]
+            own = [(image, logits) for image, (number, logits) in waited if number == condition]
             if self.recipe.share * len(own) >= LEAST_BATCH / 4:
-                images, logits = zip(*own, strict=True)
-                lessons.append(Lesson(condition, in_one_size(images), torch.stack(logits, dim=1).to(like.device)))
+                # Those that came with a saved state may be on another device.
+                images = in_one_size([image[None].to(like) for image, _ in own])
+                logits = torch.stack([logits.to(like.device) for _, logits in own], dim=1)
+                lessons.append(Lesson(condition, images, logits))
         return lessons
 
     def choose(self, logits: Tensor) -> tuple[Tensor, Tensor]:

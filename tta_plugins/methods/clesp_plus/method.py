@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from tta_plugins.core import losses
 from tta_plugins.core.ensemble import EnsembleMethod, stacked
+from tta_plugins.core.fetching import on_cpu
 from tta_plugins.core.kept import tables_left_as_they_are
 from tta_plugins.core.norm import norm_parameters_if_any
 from tta_plugins.core.optim import Optim
@@ -55,9 +56,8 @@ def _rows(logits: Tensor) -> Tensor:
 
 def _fetched(tensors: dict[tuple, Tensor]) -> dict[tuple, np.ndarray]:
     """With one wait for the device."""
-    flat = torch.cat([each.flatten() for each in tensors.values()]).cpu().numpy().astype(float)
-    parts = np.split(flat, np.cumsum([each.numel() for each in tensors.values()])[:-1])
-    return {key: values.reshape(each.shape) for values, (key, each) in zip(parts, tensors.items(), strict=True)}
+    copies = on_cpu(list(tensors.values()))
+    return {key: copy.numpy().astype(float) for key, copy in zip(tensors, copies, strict=True)}
 
 
 @register("clesp_plus", "CLESP+", revision=5)

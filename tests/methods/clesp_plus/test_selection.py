@@ -47,6 +47,14 @@ def test_the_source_starts_ahead_where_the_others_are_in_doubt_among_few_classes
     assert scores[SOURCE] - scores["restored"] == pytest.approx(0.75**2 / 2, abs=5e-3)
 
 
+@pytest.mark.parametrize(("odds", "source_answers"), [(3, True), (99, False)])
+def test_a_multi_label_source_is_left_only_for_a_candidate_that_is_sure(odds, source_answers):
+    """The source has the score 0, as where all images share their labels. Odds of 3 give 0.25, and of 99 give 0.96."""
+    logits = dict.fromkeys(CANDIDATES, np.log(odds) * torch.eye(2)[EVEN % 2]) | {SOURCE: sure_of(0 * EVEN, 2)}
+    expected = {SOURCE} if source_answers else set(CANDIDATES) - {SOURCE}
+    assert set(decided(logits, "labels").weights(0)) == expected
+
+
 def test_the_tapered_candidate_starts_ahead_where_it_sees_uneven_classes():
     """Among 192 images of two classes, 95 of the 191 others share an image's class."""
     logits = dict.fromkeys(CANDIDATES, sure_of(EVEN % 2)) | {SOURCE: sure_of(0 * EVEN + 5)}

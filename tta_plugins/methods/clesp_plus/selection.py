@@ -15,7 +15,7 @@ from tta_plugins.methods.views import agreement_beyond_chance
 from tta_plugins.metrics.health import concentration
 
 _LEAST_ROOM = 0.1  # above chance. Among votes that all match, one odd image would otherwise decide the score
-_SOURCES_HEAD_START = {"pixels": 0.02, "labels": 0.1}  # a multi-label model may have few rows to an image
+_SOURCES_HEAD_START = 0.02  # among pixels or labels
 _TAPERED_HEAD_START = 0.12  # times its class concentration
 
 
@@ -113,15 +113,17 @@ class Selection(nn.Module):
         votes = {name: self.votes.rows[condition, name] for name in CANDIDATES}
         scores = {name: each.scores[0] for name, each in votes.items()}
         best = max(CANDIDATES[1:], key=scores.__getitem__)
-        if head_start in _SOURCES_HEAD_START:
-            scores[SOURCE] += _SOURCES_HEAD_START[head_start]
+        doubt = (1 - scores[best]) ** 2
+        if head_start in ("pixels", "labels"):
+            # A label has two classes, and is often uneven: the images of one condition may all have it, or all lack it.
+            scores[SOURCE] += _SOURCES_HEAD_START + (doubt / 2 if head_start == "labels" else 0.0)
             scores[SOURCE] += self.far * (scores[SOURCE] > scores[best])  # it answers alone
         elif head_start == "classes" and votes[SOURCE].images >= LEAST_BATCH:
             # Adapting evens the answers out, which raises the score, and among uneven classes is wrong. The late
             # layers do most of that, so the candidate that leaves them alone gains where it still sees uneven classes.
             scores[GIVEN] += _TAPERED_HEAD_START * votes[GIVEN].concentration
             # Among few classes, a biased source can make an uneven stream look even. Adapting then leaves much doubt.
-            scores[SOURCE] += (1 - votes[best].scores[0]) ** 2 / votes[best].classes
+            scores[SOURCE] += doubt / votes[best].classes
             # A source that keeps to one class has a low score. If adapting finds the same class, that is real.
             on_one_class = max(0.0, 2 * votes[SOURCE].concentration - 1)
             scores[SOURCE] += on_one_class * votes[SOURCE].concentration_with(votes[best])

@@ -282,3 +282,18 @@ def test_an_export_says_what_it_is(model, name, exported_as):
     method(0.4 + 0.15 * digits(held_out=True)[0][:200])
     plain = method.export()
     assert (plain.exported_as, unchanged(plain, weights(model))) == (exported_as, exported_as == "source")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_interrupt_in_the_unadapted_pass_keeps_the_batchs_answers(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    batch = images(400)
+    whole, interrupted = (adapt(members(1)[0], "norm") for _ in range(2))
+    whole(batch)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(interrupted.unadapted), "__call__", interrupt)
+        interrupted(batch)
+    assert interrupted.health()["samples"] == 400
+    assert interrupted.health()["confidence"] == whole.health()["confidence"]

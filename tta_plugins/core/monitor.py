@@ -77,9 +77,12 @@ class Monitor(nn.Module):
         drawn = sampled(first, self.seen, self.source_every)
         self.waiting.items += [(images[number - first].detach().clone(), number) for number in drawn]
         ours = self._answers(self._watched(logits, len(images)))[-self.span :]
-        numbers, theirs = self._answer_waiting(unadapted, least)
-        ours, *theirs = on_cpu([ours, *theirs])
-        self._note_adapted(range(first, self.seen)[-self.span :], ours)
+        theirs: list[Tensor] = []
+        try:
+            numbers, theirs = self._answer_waiting(unadapted, least)
+        finally:  # the batch is counted already, so it needs its answers even if that pass is interrupted
+            ours, *theirs = on_cpu([ours, *theirs])
+            self._note_adapted(range(first, self.seen)[-self.span :], ours)
         self._note_source(numbers, theirs)
 
     def compare_with(self, unadapted: Callable[[Tensor], Tensor], least: int = 2) -> None:

@@ -197,7 +197,7 @@ class Adapted(Adapter):
         exported = PerMember([Source(ordinary_copy(member)) for member in members], self.method.combine)
         judge = Monitor(len(images), exported, source_every=1)
         for part in in_chunks(images):
-            judge.add(part, exported.predict(part), self.unadapted)
+            judge.add(part, exported.predict(part), self.unadapted, least=1)
         self.monitor.compare_with(self.unadapted)
         of_export, of_method = judge.troubles(), self.monitor.troubles()
         if "hurts" in of_export and ("hurts" in of_method or "collapsed" in of_export):
